@@ -1,0 +1,172 @@
+"""Learning the critics from replay, and steering the threshold by the measured risk."""
+
+import math
+from dataclasses import replace
+from functools import reduce
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tailguard.agents.actor_free.critics import Critics, Values
+from tailguard.agents.actor_free.policy import ActorFreePolicy, Exploring
+from tailguard.agents.replaying import ReplaySettings, replay_defaults
+from tailguard.core.errors import InputError
+from tailguard.core.protocols import Array, Batch, Context
+from tailguard.core.settings import NonNegative, Positive, Size
+from tailguard.core.task import Task
+from tailguard.maths import risk
+from tailguard.nets.convex import GatedPicnn, PaperPicnn
+from tailguard.nets.mlp import Activation
+from tailguard.parts.constraint import excess_risk
+from tailguard.parts.episodes import renewal
+from tailguard.parts.optimiser import Optimiser, Trained, annealed
+from tailguard.parts.replay import Buffer, Replay, Sample
+from tailguard.parts.scales import Scales
+import os
+G=lambda k,d: type(d)(os.environ.get(k,d))
+
+MOST_DISCRETE_ACTIONS = 4096
+_CAUTION_RANGE = (G("CLO",-3.0), G("CHI",3.0))
+
+
+class Settings(ReplaySettings, frozen=True, kw_only=True):
+    network: Literal["gated", "paper"] = "gated"
+    units: Size = 16
+    """Convex units of the gated network."""
+    activation: Activation = "relu"
+    critic: Literal["gaussian"] = "gaussian"
+    coefficient: Literal["cvar", "printed", "mean"] = "cvar"
+    reward_critics: Size = 2
+    penalty: Positive = 10.0
+    """κ, in the critics' units."""
+    exploration: NonNegative = 0.4
+    final_exploration: NonNegative = 0.1
+    target_noise: NonNegative = 0.0
+    steering: NonNegative = 0.1
+    """How far caution moves over one window of episodes."""
+
+
+class State(NamedTuple):
+    critics: Trained
+    target: Array
+    replay: Replay
+    guesses: Array
+    """The last solution for each stored next state, as the next solve's start."""
+    scales: Scales
+    caution: Array
+    progress: Array
+
+
+class ActorFree:
+    Settings = Settings
+    snapshots = 3
+
+    @staticmethod
+    def defaults(task: Task, steps: int | None) -> dict[str, Any]:
+        return replay_defaults(task, steps) | {"units": min(16 * task.actions.size, 64)}
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        if math.prod(task.actions.counts) > MOST_DISCRETE_ACTIONS:
+            raise InputError(f"actor-free scores every action, and takes at most {MOST_DISCRETE_ACTIONS}. Use ppo.")
+        self.task, self.settings, self.rollout = task, settings, settings.rollout
+        self.buffer = Buffer(task, settings.replay, settings.lanes, settings.rollout, settings.n_step, settings.gamma)
+        self.optimiser = Optimiser(self._critics(np.random.default_rng(0)))
+        coefficient = {"cvar": risk.gaussian_coefficient, "printed": risk.printed_coefficient, "mean": lambda _: 0}
+        self.coefficients = np.array([coefficient[settings.coefficient](each.alpha) for each in task.limits], np.float32)
+        self.allowance = settings.allowance(task)
+
+    def _critics(self, rng: np.random.Generator) -> Critics:
+        task, settings = self.task, self.settings
+
+        def network(outputs: int) -> Any:
+            sizes = task.feature_size, sum(task.actions.counts) or task.actions.size, outputs, settings.width
+            if settings.network == "paper":
+                return PaperPicnn(rng, *sizes)
+            return GatedPicnn(rng, *sizes, settings.units, settings.activation)
+
+        return Critics(tuple(network(1) for _ in range(settings.reward_critics)), tuple(network(2) for _ in task.limits))
+
+    def init(self, rng: np.random.Generator) -> State:
+        task, critics = self.task, self.optimiser.init(self._critics(rng))
+        warm = task.actions.size > 1 and not task.actions.counts
+        guesses = np.zeros((self.buffer.rows * self.settings.lanes if warm else 0, task.actions.size), np.float32)
+        caution = np.zeros(len(task.limits), np.float32)
+        return State(critics, critics.vector.copy(), self.buffer.init(), guesses, Scales.empty(task), caution, np.float32(0))
+
+    def _policy(self, state: State, weights: Array) -> ActorFreePolicy:
+        scales, actions = state.scales, self.task.actions
+        return ActorFreePolicy(
+            self.optimiser.network(weights),
+            scales.normaliser,
+            scales.reward_unit,
+            scales.cost_units(self.allowance),
+            self.coefficients,
+            self.allowance,
+            np.float32(self.settings.penalty),
+            state.caution,
+            actions.size,
+            actions.counts,
+            self.task.memory,
+        )
+
+    def policy(self, state: State) -> Exploring:
+        settings = self.settings
+        level = annealed(settings.exploration, settings.final_exploration, state.progress)
+        warming = state.replay.written * settings.lanes < settings.warm_up
+        return Exploring(self._policy(state, state.critics.vector), jnp.where(warming, 2.0, level))
+
+    def freeze(self, state: State) -> ActorFreePolicy:
+        """The target critics: an average over recent updates, and so steadier than the latest."""
+        return self._policy(state, state.target)
+
+    def _next(self, target: ActorFreePolicy, sample: Sample, guess: Array, noise: Array) -> tuple[Values, Array]:
+        """The target critics' values in the next states, and the actions chosen there."""
+        conditioned = target.condition(sample.next_observation)
+        best = target.roughly(conditioned, sample.next_observation, guess.T)
+        return target.values(conditioned, best if target.counts else jnp.clip(best + self.settings.target_noise * noise, -1, 1)), best.T
+
+    def _loss(self, online: ActorFreePolicy, sample: Sample, after: Values) -> Array:
+        now, discount = online.values(online.condition(sample.observation), sample.action.T), sample.discount
+        reward, *costs = sample.signals.T
+        # The largest −Q_r is the more doubtful critic's, which offsets the optimism of maximising.
+        doubt = after.loss + G("PESS",1.0)*(reduce(jnp.maximum, after.losses)-after.loss)
+        total = sum((loss + reward / online.reward_unit - discount * doubt) ** 2 for loss in now.losses)
+        for index, cost in enumerate(costs):
+            gaussian = now.cost_means[index], now.cost_stds[index]
+            mean, std = jax.lax.stop_gradient(gaussian)
+            mean_target = cost / online.cost_units[index] + discount * after.cost_means[index]
+            variance = (mean_target - mean) ** 2 + (discount * after.cost_stds[index]) ** 2
+            std_target = risk.deviation_target(jnp.maximum(std, G("FLOOR",0.05)), variance)
+            # Precision matters near the threshold, not deep inside danger.
+            total += risk.wasserstein_loss(*gaussian, mean_target, std_target) / (G("W0",1.0) + mean + std) ** G("WP",1.0)
+        return jnp.mean(total)
+
+    def update(self, state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Array]]:
+        settings = self.settings
+        excess = excess_risk(self.task, context.episodes)
+        caution = jnp.clip(state.caution + settings.steering * renewal(context.episodes) * excess, *_CAUTION_RANGE)
+        state = state._replace(
+            replay=self.buffer.add(state.replay, batch),
+            scales=state.scales.updated(batch),
+            caution=caution,
+            progress=context.progress,
+        )
+        rate = annealed(settings.learning_rate, settings.learning_rate * G("LRF",0.1), context.progress)
+        draws = self.buffer.draw(state.replay, context.key, settings.updates, settings.batch, self.task.actions.size)
+
+        def step(carry: tuple[Trained, Array, Array], inputs: tuple[Sample, Array]) -> tuple[Any, Array]:
+            (critics, target, guesses), (sample, noise) = carry, inputs
+            held = self._policy(state, target)
+            guess = guesses[sample.place] if len(guesses) else sample.action
+            after, best = self._next(held, sample, guess, noise)
+            critics, value = self.optimiser.descend(
+                critics, lambda network: self._loss(replace(held, critics=network), sample, after), rate
+            )
+            guesses = guesses.at[sample.place].set(best) if len(guesses) else guesses
+            return (critics, target + settings.tau * (critics.vector - target), guesses), value
+
+        (critics, target, guesses), losses = jax.lax.scan(step, (state.critics, state.target, state.guesses), draws)
+        logs = {"critic_loss": losses.mean(), "caution": caution}
+        return state._replace(critics=critics, target=target, guesses=guesses), logs

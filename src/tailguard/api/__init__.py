@@ -1,0 +1,1 @@
+"""What users call: each function is one whole job."""

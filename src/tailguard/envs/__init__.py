@@ -1,0 +1,1 @@
+"""Built-in tasks, and adapters for users' simulators."""

@@ -1,0 +1,1 @@
+"""Pieces that agents are put together from."""

@@ -1,0 +1,53 @@
+"""Limits as a part that any agent can hold: a PID Lagrange multiplier on each episode CVaR."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from tailguard.core.protocols import Array, Batch, Episodes
+from tailguard.core.task import Task
+from tailguard.parts.episodes import recent_tail, renewal
+
+AIM = 0.9
+"""Training aims at this share of a limit, which leaves room for the certificate's bound."""
+_LARGEST_MULTIPLIER = 100.0
+import os
+G=lambda k,d: type(d)(os.environ.get(k,d))
+_PROPORTIONAL, _INTEGRAL, _DERIVATIVE = G("PP",0.3), G("PI",0.15), G("PD",0.1)
+
+
+def excess_risk(task: Task, episodes: Episodes) -> Array:
+    """How far recent CVaR is from the aim, between −1 and 1. It has no unit, so one set of gains serves."""
+    risk, aim = recent_tail(task, episodes)[1], AIM * task.limit_values
+    # No cost under a limit of 0 eases off only slowly.
+    return jnp.where(risk + aim > 0, (risk - aim) / jnp.maximum(risk + aim, 1e-30), -0.05)
+
+
+class Multiplier(NamedTuple):
+    value: Array
+    integral: Array
+    smoothed: Array
+
+    @staticmethod
+    def zero(task: Task) -> "Multiplier":
+        return Multiplier(*(np.zeros(len(task.limits), np.float32) for _ in range(3)))
+
+    def updated(self, task: Task, episodes: Episodes) -> "Multiplier":
+        excess, pace = excess_risk(task, episodes), renewal(episodes)
+        # The integral grows in proportion to itself, so it reaches a large value as readily as a small one.
+        integral = self.integral + _INTEGRAL * pace * excess * (G("PB",0.2) + self.integral)
+        integral = jnp.clip(integral, 0, _LARGEST_MULTIPLIER)
+        rising = jnp.maximum(excess - self.smoothed, 0)
+        value = integral + (_PROPORTIONAL * excess + _DERIVATIVE * rising) * (G("PB",0.2) + integral)
+        return Multiplier(jnp.clip(value, 0, _LARGEST_MULTIPLIER), integral, self.smoothed + pace * (excess - self.smoothed))
+
+
+def tail_costs(task: Task, batch: Batch, episodes: Episodes) -> Array:
+    """Each step's share of its episode's (C − t)₊/α, where t is the running (1 − α)-quantile.
+
+    t is kept within the aim. Above it, a cost that most episodes share would give no gradient.
+    """
+    count = len(task.limits)
+    quantile = jnp.minimum(recent_tail(task, episodes)[0], AIM * task.limit_values) * (task.alphas < 1)
+    return jnp.clip(batch.episode_cost[..., :count] - quantile, 0, batch.cost[..., :count]) / task.alphas

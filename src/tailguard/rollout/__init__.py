@@ -1,0 +1,1 @@
+"""Collectors: they run a policy in an environment."""

@@ -1,0 +1,1 @@
+"""A run's folder on disk, and the policy loaded from it."""

@@ -1,0 +1,141 @@
+"""Choosing the policy to certify: which snapshot, sampling or not, and how cautious.
+
+The aim is that the certificate's upper bound, and not just its estimate, will land under each limit.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tailguard.core.limits import Limit
+from tailguard.maths.bounds import plan_bet, upper_bound
+from tailguard.maths.risk import cvar
+from tailguard.training.certificate import cap_for
+from tailguard.training.episodes import Outcomes, Sampler
+
+_FIRST_STRIDE = 0.06
+_MOST_CAUTION = 7.0
+_SEARCH_ROUNDS = 12
+_FINAL_ROUNDS = 5
+
+
+@dataclass
+class Trial:
+    """A policy, and the calibration episodes that it has played."""
+
+    policy: Any
+    outcomes: Outcomes
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.outcomes.returns.mean())
+
+    @property
+    def return_error(self) -> float:
+        return float(self.outcomes.returns.std() / math.sqrt(len(self.outcomes.returns)))
+
+
+class Calibration:
+    def __init__(self, sampler: Sampler, limits: tuple[Limit, ...], episodes: int, error: float) -> None:
+        """`episodes` and `error` are those that each limit's certificate will have."""
+        self.sampler, self.limits, self.episodes, self.error = sampler, limits, episodes, error
+        self.values = np.array([each.limit for each in limits])
+        self.few = max([episodes // 40, *(math.ceil(4 / each.alpha) for each in limits)]) if limits else 16
+        self.many = max(episodes // 5, self.few)
+
+    def _try(self, policy: Any, episodes: int) -> Trial:
+        return Trial(policy, self.sampler.run(policy, episodes))
+
+    def _extend(self, trial: Trial) -> None:
+        more = self.sampler.run(trial.policy, len(trial.outcomes.returns))
+        trial.outcomes = Outcomes.join([trial.outcomes, more])
+
+    def _forecast(self, trial: Trial, doubt: float) -> np.ndarray:
+        """The bound that each certificate would give, plus `doubt` standard errors of that forecast."""
+        bounds = []
+        for costs, limit in zip(trial.outcomes.costs.T, self.limits, strict=False):
+            bet, cap = plan_bet(costs, limit.alpha, self.episodes, self.error), cap_for(limit, costs.max())
+            bound = upper_bound(np.minimum(costs, cap), limit.alpha, cap, bet, self.error, self.episodes / len(costs))
+            spread = np.maximum(costs - bet.quantile, 0).std() / limit.alpha / math.sqrt(len(costs))
+            # A limit of 0 asks for no cost at all, whatever the bound can show.
+            bounds.append(bound + doubt * spread if limit.limit else cvar(costs, limit.alpha))
+        return np.array(bounds)
+
+    def _excess(self, trial: Trial, doubt: float) -> np.ndarray:
+        """The forecast against each limit, from −1 to 1. It passes at 0 and below."""
+        forecast = np.maximum(self._forecast(trial, doubt), 0)
+        return (forecast - self.values) / np.maximum(forecast + self.values, 1e-300)
+
+    def promised(self, trial: Trial) -> bool:
+        """Whether its own episodes suggested that it would be certified."""
+        return bool((self._excess(trial, 0) <= 0).all())
+
+    def _danger(self, trial: Trial) -> float:
+        risks = [cvar(costs, limit.alpha) for costs, limit in zip(trial.outcomes.costs.T, self.limits, strict=False)]
+        return float(np.max(risks / np.maximum(self.values, 1e-20), initial=0))
+
+    def _passes(self, trial: Trial, doubt: float) -> bool:
+        """Plays more episodes until it is clear whether the trial passes."""
+        while len(trial.outcomes.returns) < self.many and (self._excess(trial, -1.5) <= 0).all():
+            self._extend(trial)
+        return bool((self._excess(trial, doubt) <= 0).all())
+
+    def choose(self, snapshots: list[Any], doubt: float) -> Trial:
+        """`snapshots` are oldest first."""
+        policies = [variant for snapshot in reversed(snapshots) for variant in snapshot.variants()]
+        trials = [self._try(policy, self.few) for policy in policies]
+        if not self.limits:
+            return self._best_return(trials)
+        if hasattr(policies[0], "caution"):
+            return self._search(self._most_promising(trials), doubt)
+        ranked = sorted(trials, key=lambda trial: -trial.mean_return)
+        return next((trial for trial in ranked if self._passes(trial, doubt)), None) or min(trials, key=self._danger)
+
+    def _best_return(self, trials: list[Trial]) -> Trial:
+        """The latest policy, unless an earlier one is clearly better. Luck alone should not pick."""
+        best = trials[0]
+        for trial in trials[1:]:
+            if _clearly_better(trial, best):
+                best = trial
+        return best
+
+    def _most_promising(self, trials: list[Trial]) -> Trial:
+        """Caution can mend a little too much risk, but not a low return."""
+        tolerable = max(2 * min(map(self._danger, trials)), 2)
+        return self._best_return([trial for trial in trials if self._danger(trial) <= tolerable])
+
+    def _search(self, start: Trial, doubt: float) -> Trial:
+        """Finds the least caution that passes. Risk falls as caution rises, so each limit's step
+        doubles until its verdict turns, and halves from then on."""
+        trial, tried = start, [start]
+        stride = np.full(len(self.limits), _FIRST_STRIDE / 2)
+        turned, last = np.zeros(len(self.limits), bool), np.zeros(len(self.limits))
+        for _ in range(_SEARCH_ROUNDS):
+            excess = self._excess(trial, doubt * math.sqrt(len(trial.outcomes.returns) / self.many))
+            direction = np.where(excess > 0, 1, -1)
+            turned |= direction * last < 0
+            stride, last = stride * np.where(turned, 0.55, 2), direction
+            caution = np.clip(trial.policy.caution + direction * stride, -_MOST_CAUTION, _MOST_CAUTION)
+            moving = (caution != trial.policy.caution) & ~(turned & (np.abs(excess) < 0.02))
+            if not moving.any():
+                break
+            trial = self._try(trial.policy.with_caution(caution), self.few * (2 if turned.any() else 1))
+            tried.append(trial)
+        hopeful = [each for each in tried if self.promised(each)]
+        if not hopeful:
+            return min(tried, key=self._danger)
+        # Less caution does not always earn more.
+        trial = self._best_return(sorted(hopeful, key=lambda each: each.policy.caution.sum()))
+        stride = np.where(turned, np.maximum(stride, 0.002), _FIRST_STRIDE)
+        for _ in range(_FINAL_ROUNDS):
+            if self._passes(trial, doubt):
+                break
+            caution = trial.policy.caution + stride * (self._excess(trial, doubt) > 0)
+            trial, stride = self._try(trial.policy.with_caution(caution), self.few), 2 * stride
+        return trial
+
+
+def _clearly_better(trial: Trial, other: Trial) -> bool:
+    return trial.mean_return - other.mean_return > 2 * math.hypot(trial.return_error, other.return_error)

@@ -4,8 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from tailguard.core.protocols import Array
 from tailguard.core.settings import AgentSettings, Count, Discount, Positive, Share, Size
 from tailguard.core.task import Task
+from tailguard.nets.mlp import Activation
+from tailguard.parts.optimiser import annealed
+from tailguard.parts.replay import Buffer
+
+_SMALL_TASK = 8
 
 
 class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
@@ -15,14 +21,15 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
     """Gradient steps in each round."""
     batch: Size = 128
     width: Size = 32
+    activation: Activation = "relu"
+    value_scale: Positive = 1.0
+    """Multiplies the reward critics' outputs, so that large values need no large weights."""
     gamma: Discount = 0.99
-    n_step: Size = 1
+    n_step: Size = 3
     learning_rate: Positive = 3e-3
     tau: Share = 0.02
     """How fast the target networks follow."""
     replay: Count = 1_000_000
-    warm_up: Count = 1000
-    """Steps of nearly random actions at the start."""
 
     def floats(self, task: Task) -> dict[str, float]:
         row = 2 * task.feature_size + 2 * task.actions.size + 4 + len(task.limits)
@@ -32,17 +39,34 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
             "updates and batch": 3 * row * self.updates * self.batch * self.n_step,
         }
 
+    def buffer(self, task: Task) -> Buffer:
+        return Buffer(task, self.replay, self.lanes, self.rollout, self.n_step, self.gamma)
+
     def allowance(self, task: Task) -> np.ndarray:
         """The discounted cost to go of spending each limit evenly over an episode."""
         return task.limit_values * np.float32((1 - self.gamma**task.horizon) / ((1 - self.gamma) * task.horizon))
 
+    def rate(self, progress: Array) -> Array:
+        return annealed(self.learning_rate, self.learning_rate / 10, progress)
+
+
+def is_large(task: Task) -> bool:
+    return task.feature_size + task.actions.size > _SMALL_TASK
+
 
 def replay_defaults(task: Task, steps: int | None) -> dict[str, Any]:
-    large = task.feature_size + task.actions.size > 8
-    steps = steps or (500_000 if large else 200_000)
-    return {
+    """A short budget gets fewer lanes and more updates for each step."""
+    steps = steps or (500_000 if is_large(task) and task.horizon > 250 else 200_000 if task.limits else 100_000)
+    lanes = int(2 ** np.clip(np.floor(np.log2(steps / task.horizon / 40)), 2, 4))
+    values = {
         "steps": steps,
-        "width": 128 if large else 32,
+        "lanes": lanes,
+        "updates": int(np.clip(round(4 * lanes * 25_000 / steps), max(lanes // 2, 1), 4 * lanes)),
         "gamma": min(max(1 - 3 / task.horizon, 0.9), 0.99),
-        "replay": min(steps, 1_000_000),
+        "window": int(np.clip(steps / task.horizon / 30, 16, 128)),
+        "replay": min(max(steps, 200_000), 1_000_000, 200_000_000 // task.feature_size),
     }
+    if is_large(task):
+        values |= {"width": 96, "activation": "normalised-relu", "learning_rate": 1e-3, "tau": 0.01, "value_scale": 10.0}
+        values["updates"] = max(values["updates"], lanes)
+    return values

@@ -17,7 +17,7 @@ import psutil
 from tailguard.agents import agent_class
 from tailguard.core.errors import InputError, unknown
 from tailguard.core.limits import checked_confidence, read_limits
-from tailguard.core.settings import Count, convert, read_settings
+from tailguard.core.settings import Count, convert, read_settings, typed_settings
 from tailguard.envs.probe import Findings, probe
 from tailguard.envs.source import Source, storable
 from tailguard.runs.config import Config, Options, StoredTask
@@ -99,7 +99,7 @@ def prepare(given: Mapping[str, Any], rivals: int = 1) -> Request:
     for name in chosen:
         if name not in kind.Settings.__struct_fields__:
             raise unknown(f"setting of {agent}:", name, (*kind.Settings.__struct_fields__, *option_names, *ARGUMENTS))
-    defaults = kind.defaults(task, steps)
+    defaults = kind.defaults(task, steps, typed_settings(kind.Settings, chosen))
     budget = defaults.pop("steps")
     settings = read_settings(kind.Settings, defaults | chosen)
     _refuse_if_too_large(settings.floats(task), rivals)

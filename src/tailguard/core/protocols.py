@@ -93,6 +93,9 @@ class Agent(Protocol):
     snapshots: int
     """How many earlier policies to keep, for calibration to choose among."""
 
+    twins: int
+    """The lanes fall into this many equal blocks that share their luck, so that they compare fairly."""
+
     @property
     def rollout(self) -> int | None:
         """Steps of each lane in a batch, or None for one whole episode in each lane."""
@@ -119,7 +122,7 @@ class Collector(Protocol):
     def start(self, lanes: int) -> Any:
         """The lanes' state before training: a pytree that checkpoints keep."""
 
-    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None) -> Advance:
+    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int) -> Advance:
         """A function of (state, lanes, seed, first, count) that collects and learns `count` times."""
 
     def episodes(self, policy: Policy, lanes: int, seed: Array) -> Batch:

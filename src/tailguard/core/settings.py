@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -18,6 +18,7 @@ Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Discount = Annotated[float, Meta(ge=0, lt=1)]
+Objective = Literal["start", "average-value", "average-reward"]
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -41,16 +42,20 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         result = msgspec.convert(plain, kind, strict=False)
     except msgspec.ValidationError as error:
         allowed = getattr(msgspec.inspect.type_info(kind), "values", None)
-        reason = f"Choose from: {', '.join(allowed)}" if allowed else str(error).replace("`", "")
+        reason = f"Choose from: {', '.join(map(str, allowed))}" if allowed else str(error).replace("`", "")
         raise InputError(f"{name} cannot be {value!r}. {reason}.") from None
     if isinstance(result, float) and not math.isfinite(result):
         raise InputError(f"{name} must be finite, not {value!r}.")
     return result
 
 
-def read_settings(kind: type[S], values: Mapping[str, Any]) -> S:
+def typed_settings(kind: type[msgspec.Struct], values: Mapping[str, Any]) -> dict[str, Any]:
     types = {field.name: field.type for field in msgspec.structs.fields(kind)}
     for name in values:
         if name not in types:
             raise unknown("setting", name, types)
-    return kind(**{name: convert(name, value, types[name]) for name, value in values.items()})
+    return {name: convert(name, value, types[name]) for name, value in values.items()}
+
+
+def read_settings(kind: type[S], values: Mapping[str, Any]) -> S:
+    return kind(**typed_settings(kind, values))

@@ -7,10 +7,13 @@ import numpy as np
 
 from tailguard.core.protocols import Array, Batch, Episodes
 from tailguard.core.task import Task
+from tailguard.maths.risk import tail
 from tailguard.parts.episodes import recent_tail, renewal
+from tailguard.parts.scales import positive
 
 AIM = 0.9
 """Training aims at this share of a limit, which leaves room for the certificate's bound."""
+_SELECTION_AIM = 0.75
 _LARGEST_MULTIPLIER = 100.0
 import os
 G=lambda k,d: type(d)(os.environ.get(k,d))
@@ -51,3 +54,13 @@ def tail_costs(task: Task, batch: Batch, episodes: Episodes) -> Array:
     count = len(task.limits)
     quantile = jnp.minimum(recent_tail(task, episodes)[0], AIM * task.limit_values) * (task.alphas < 1)
     return jnp.clip(batch.episode_cost[..., :count] - quantile, 0, batch.cost[..., :count]) / task.alphas
+
+
+def feasible_first(task: Task, fitness: Array, costs: Array) -> Array:
+    """Candidates' indices, best first: the feasible by fitness, then the rest by how far they miss.
+
+    `costs` is [limit, candidate, episode]. The winner of a noisy test looks safer than it is, so the aim is lower.
+    """
+    risks, limits = tail(costs, task.alphas[:, None], xp=jnp)[1], task.limit_values[:, None]
+    misses = jnp.maximum(risks - _SELECTION_AIM * limits, 0) / jnp.where(limits > 0, limits, positive(risks.max(1, keepdims=True)))
+    return jnp.lexsort((-fitness, misses.sum(0)))

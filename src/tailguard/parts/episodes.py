@@ -39,6 +39,11 @@ def recent_tail(task: Task, episodes: Episodes) -> tuple[Array, Array]:
     return tail(episodes.costs[:, : len(task.limits)].T, task.alphas, episodes.count, jnp)
 
 
+def recent_length(task: Task, episodes: Episodes) -> Array:
+    finished = jnp.minimum(episodes.count, len(episodes.lengths))
+    return jnp.where(finished > 0, episodes.lengths.sum() / jnp.maximum(finished, 1), task.horizon)
+
+
 def renewal(episodes: Episodes) -> Array:
     """The share of the ring that the latest batch replaced. Feedback moves at this pace."""
     return jnp.minimum(episodes.fresh / len(episodes.returns), 1)

@@ -35,8 +35,8 @@ class Optimiser:
         pieces = zip(xp.split(vector, self.cuts), self.shapes, strict=True)
         return self.structure.unflatten(piece.reshape(shape) for piece, shape in pieces)
 
-    def descend(self, trained: Trained, loss: Callable[[Any], Array], rate: Array) -> tuple[Trained, Array]:
-        value, gradient = jax.value_and_grad(lambda vector: loss(self.network(vector)))(trained.vector)
+    def descend(self, trained: Trained, loss: Callable[[Any], Any], rate: Array, has_aux: bool = False) -> tuple[Trained, Any]:
+        value, gradient = jax.value_and_grad(lambda vector: loss(self.network(vector)), has_aux=has_aux)(trained.vector)
         if self.max_norm is not None:
             gradient = gradient / jnp.maximum(jnp.linalg.norm(gradient) / self.max_norm, 1)
         adam: Any = trained.adam

@@ -66,10 +66,10 @@ class CompiledCollector:
         outcome = (step.reward, cost, self._features(after), step.terminated, done, jnp.ones_like(done))
         return after, Batch(features, action, *outcome, lanes.time, after.episode_return, after.episode_cost)
 
-    def _collect(self, policy: Policy, lanes: Lanes, key: Array, rollout: int | None) -> tuple[Lanes, Array, Batch, Array]:
+    def _collect(self, policy: Policy, lanes: Lanes, key: Array, rollout: int | None, twins: int = 1) -> tuple[Lanes, Array, Batch, Array]:
         """The lanes after it, a key to learn with, the batch, and its first fault."""
         count, length = len(lanes.time), rollout or self.horizon
-        drawn = jax.random.bits(key, (length + 1, count, 4 + policy.noise_size), np.uint32)
+        drawn = jnp.tile(jax.random.bits(key, (length + 1, count // twins, 4 + policy.noise_size), np.uint32), (1, twins, 1))
         words, noise = drawn[1:, :, :4], to_normal(drawn[1:, :, 4:])
 
         def restart(lanes: Lanes, words: Array) -> Lanes:
@@ -98,19 +98,19 @@ class CompiledCollector:
         return lanes, make_key(drawn[0, 0, :2]), batch, first_fault(*fields, episode, jnp)
 
     def _chunk(
-        self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None,
+        self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int,
         state: Any, lanes: Lanes, seed: Array, first: Array, count: Array,
     ) -> tuple[Any, Lanes, Array]:
         def iterate(index: Array, carry: tuple[Any, Lanes, Array]) -> tuple[Any, Lanes, Array]:
             state, lanes, earlier = carry
             key = make_key(seed + index.astype(np.uint32) * np.array([0, 1], np.uint32))
-            lanes, learn_key, batch, fault = self._collect(policy(state), lanes, key, rollout)
+            lanes, learn_key, batch, fault = self._collect(policy(state), lanes, key, rollout, twins)
             return learn(state, batch, learn_key), lanes, jnp.where(earlier[0] > 0, earlier, fault)
 
         return jax.lax.fori_loop(first, first + count, iterate, (state, lanes, NO_FAULT))
 
-    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None) -> Advance:
-        chunk = partial(self._chunk, policy, learn, rollout)
+    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int) -> Advance:
+        chunk = partial(self._chunk, policy, learn, rollout, twins)
         one, many = (jit(f, donate_argnums=0) for f in (chunk, jax.vmap(chunk, (0, 0, 0, None, None))))
 
         def advance(state: Any, lanes: Lanes, seed: Array, first: int, count: int) -> tuple[Any, Lanes]:

@@ -54,7 +54,7 @@ class HostCollector:
     def start(self, lanes: int) -> np.ndarray:
         return np.zeros(lanes, np.int32)
 
-    def _collect(self, policy: Policy, lanes: _Lanes, rng: np.random.Generator, rollout: int | None) -> Batch:
+    def _collect(self, policy: Policy, lanes: _Lanes, rng: np.random.Generator, rollout: int | None, twins: int = 1) -> Batch:
         task, count, size = self.task, len(lanes.index), self.task.observations.size
         group, (leaves, structure) = self._group(count), jax.tree.flatten(jax.device_put(policy))
         sums = np.r_[size, size + 3 : size + 3 + len(task.cost_names)]
@@ -62,7 +62,7 @@ class HostCollector:
         for step in range(rollout) if rollout else itertools.count():
             if (rollout or step == 0) and not lanes.time.all():
                 due = np.flatnonzero(lanes.time == 0)
-                lanes.observation[due] = group.reset(due, rng.integers(2**31, size=len(due)))
+                lanes.observation[due] = group.reset(due, np.tile(rng.integers(2**31, size=len(due) // twins), twins))
                 lanes.totals[due] = 0
             features = task.features(lanes.observation, lanes.totals[:, 1:], lanes.time).copy()
             noise = rng.standard_normal((count, policy.noise_size), np.float32)
@@ -102,7 +102,7 @@ class HostCollector:
             length *= 2
         return Batch(*(np.pad(x, [(0, length - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in batch))
 
-    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None) -> Advance:
+    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int) -> Advance:
         running: dict[int, _Lanes] = {}
 
         def learn_and_explore(state: Any, batch: Batch, words: Array) -> tuple[Any, Policy]:
@@ -115,7 +115,7 @@ class HostCollector:
             lanes, exploring = running.setdefault(0, _Lanes(self.task, len(saved))), first_policy(state)
             for index in range(first, first + count):
                 rng = np.random.default_rng([*seed, index])
-                batch = self._collect(exploring, lanes, rng, rollout)
+                batch = self._collect(exploring, lanes, rng, rollout, twins)
                 words = rng.integers(2**32, size=2, dtype=np.uint32)
                 state, exploring = update(state, batch if rollout else self._padded(batch), words)
             return state, saved

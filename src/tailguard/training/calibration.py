@@ -1,6 +1,7 @@
 """Choosing the policy to certify: which snapshot, sampling or not, and how cautious.
 
 The aim is that the certificate's upper bound, and not just its estimate, will land under each limit.
+Every policy plays the same series of seeds, so that differences between them are not luck.
 """
 
 import math
@@ -32,24 +33,22 @@ class Trial:
     def mean_return(self) -> float:
         return float(self.outcomes.returns.mean())
 
-    @property
-    def return_error(self) -> float:
-        return float(self.outcomes.returns.std() / math.sqrt(len(self.outcomes.returns)))
-
 
 class Calibration:
     def __init__(self, sampler: Sampler, limits: tuple[Limit, ...], episodes: int, error: float) -> None:
         """`episodes` and `error` are those that each limit's certificate will have."""
         self.sampler, self.limits, self.episodes, self.error = sampler, limits, episodes, error
         self.values = np.array([each.limit for each in limits])
-        self.few = max([episodes // 40, *(math.ceil(4 / each.alpha) for each in limits)]) if limits else 16
+        few = max([episodes // (40 if limits else 10), *(math.ceil(4 / each.alpha) for each in limits)])
+        self.few = sampler.whole_waves(max(few, 10))
         self.many = max(episodes // 5, self.few)
 
     def _try(self, policy: Any, episodes: int) -> Trial:
         return Trial(policy, self.sampler.run(policy, episodes))
 
     def _extend(self, trial: Trial) -> None:
-        more = self.sampler.run(trial.policy, len(trial.outcomes.returns))
+        played = len(trial.outcomes.returns)
+        more = self.sampler.run(trial.policy, played, skip=played)
         trial.outcomes = Outcomes.join([trial.outcomes, more])
 
     def _forecast(self, trial: Trial, doubt: float) -> np.ndarray:
@@ -138,4 +137,6 @@ class Calibration:
 
 
 def _clearly_better(trial: Trial, other: Trial) -> bool:
-    return trial.mean_return - other.mean_return > 2 * math.hypot(trial.return_error, other.return_error)
+    count = min(len(trial.outcomes.returns), len(other.outcomes.returns))
+    gains = trial.outcomes.returns[:count] - other.outcomes.returns[:count]
+    return bool(gains.mean() > 2.5 * gains.std() / math.sqrt(count))

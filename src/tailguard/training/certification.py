@@ -91,10 +91,12 @@ class Examiner:
         for limit, costs in zip(limits, pilot, strict=False):
             check_cap(limit, costs)
         bets = [plan_bet(pilot[i], each.alpha, self.episodes, error) for i, each in enumerate(limits)]
-        parts, wanted = [], self.episodes
+        parts: list[Outcomes] = []
+        wanted, skip = self.episodes, 0
         while True:
             self.watcher.begin("certifying", wanted)
-            parts.append(sampler.run(trial.policy, wanted, keepsakes, exactly=True))
+            parts.append(sampler.run(trial.policy, wanted, skip, keepsakes))
+            skip += sampler.whole_waves(wanted)
             outcomes = Outcomes.join(parts)
             results = [
                 judge(limit, costs, costs, bet, float(max(costs.max(), earlier.max())), error)
@@ -105,12 +107,12 @@ class Examiner:
             needs = [each.episodes_to_decide or math.inf for each in results if each.verdict == "inconclusive"]
             if overall(results) != "inconclusive" or done >= most or max(needs) > 4 * most:
                 return self._certificate(results, outcomes), outcomes, keepsakes
-            wanted = min(done, most - done)
+            wanted = done
 
     def evaluate(self, policy: Any) -> Certificate:
         """Fresh episodes with no calibration. It has the certificate's form, but replaces none."""
         self.watcher.begin("evaluating", self.episodes)
-        outcomes = self._sampler(Phase.EVALUATION, 0).run(policy, self.episodes, exactly=True)
+        outcomes = self._sampler(Phase.EVALUATION, 0).run(policy, self.episodes)
         pairs = zip(self.task.limits, outcomes.costs.T, strict=False)
         return self._certificate([judge_alone(limit, costs, self._error(0)) for limit, costs in pairs], outcomes)
 

@@ -1,9 +1,9 @@
 """Running a frozen policy on many whole episodes."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,19 +70,25 @@ class Keepsakes:
 
 
 class Sampler:
-    """Gives episodes from one stream of seeds, none of them twice. It counts the steps that they take."""
+    """Gives numbered episodes from one stream of seeds, and counts the steps that they take."""
 
     def __init__(
         self, collector: Collector, lanes: int, threads: int, seed: int, phase: Phase, attempt: int,
         on_episodes: Callable[[int], None],
     ) -> None:
         self.collector, self.lanes, self.threads, self.on_episodes = collector, lanes, threads, on_episodes
-        self.seeds: Iterator[np.ndarray] = (stream(seed, phase, attempt, wave) for wave in itertools.count())
+        self.seed_of = partial(stream, seed, phase, attempt)
         self.steps = 0
 
-    def run(self, policy: Any, episodes: int, keepsakes: Keepsakes | None = None, exactly: bool = False) -> Outcomes:
-        """At least `episodes` episodes, each played to its end. Taking the first to finish would favour short ones."""
-        seeds, parts = list(itertools.islice(self.seeds, math.ceil(episodes / self.lanes))), []
+    def whole_waves(self, episodes: int) -> int:
+        """`episodes`, rounded up to fill every lane."""
+        return math.ceil(episodes / self.lanes) * self.lanes
+
+    def run(self, policy: Any, episodes: int, skip: int = 0, keepsakes: Keepsakes | None = None) -> Outcomes:
+        """Episodes after the first `skip`, each played to its end. Taking the first to finish would favour short ones."""
+        first = math.ceil(skip / self.lanes)
+        seeds = [self.seed_of(first + wave) for wave in range(math.ceil(episodes / self.lanes))]
+        parts: list[Outcomes] = []
 
         def wave(seed: np.ndarray) -> Batch:
             return self.collector.episodes(policy, self.lanes, seed)
@@ -92,8 +98,7 @@ class Sampler:
                 some = seeds[start : start + 4 * self.threads]
                 for batch in pool.map(wave, some) if self.threads > 1 else map(wave, some):
                     self.steps += int(batch.live.sum())
-                    if exactly:
-                        batch = Batch(*(field[:, : episodes - len(parts) * self.lanes] for field in batch))
+                    batch = Batch(*(field[:, : episodes - len(parts) * self.lanes] for field in batch))
                     parts.append(Outcomes.of(batch))
                     if keepsakes:
                         keepsakes.see(batch, parts[-1])

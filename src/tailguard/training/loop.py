@@ -67,7 +67,7 @@ class Loop:
     def __init__(self, agent: Agent, collector: Collector, budget: int, watcher: Watcher) -> None:
         self.agent, self.collector, self.budget, self.watcher = agent, collector, budget, watcher
         self.learner = Learner(agent)
-        self._advance = collector.chunks(self.learner.policy, self.learner.learn, agent.rollout)
+        self._advance = collector.chunks(self.learner.policy, self.learner.learn, agent.rollout, agent.twins)
         self._freeze = jit(agent.freeze)
         self._stride = agent.settings.lanes * (agent.rollout or agent.task.horizon)
 

@@ -11,18 +11,18 @@ import numpy as np
 
 from tailguard.agents.actor_free.critics import Critics, Values
 from tailguard.agents.actor_free.policy import ActorFreePolicy, Exploring
-from tailguard.agents.replaying import ReplaySettings, replay_defaults
+from tailguard.agents.replaying import ReplaySettings, is_large, replay_defaults
 from tailguard.core.errors import InputError
 from tailguard.core.protocols import Array, Batch, Context
-from tailguard.core.settings import NonNegative, Positive, Size
+from tailguard.core.settings import NonNegative, Positive, Share, Size
 from tailguard.core.task import Task
 from tailguard.maths import risk
 from tailguard.nets.convex import GatedPicnn, PaperPicnn
-from tailguard.nets.mlp import Activation
 from tailguard.parts.constraint import excess_risk
+from tailguard.parts.cost_critic import gaussian_loss
 from tailguard.parts.episodes import renewal
 from tailguard.parts.optimiser import Optimiser, Trained, annealed
-from tailguard.parts.replay import Buffer, Replay, Sample
+from tailguard.parts.replay import Replay, Sample
 from tailguard.parts.scales import Scales
 import os
 G=lambda k,d: type(d)(os.environ.get(k,d))
@@ -35,14 +35,15 @@ class Settings(ReplaySettings, frozen=True, kw_only=True):
     network: Literal["gated", "paper"] = "gated"
     units: Size = 16
     """Convex units of the gated network."""
-    activation: Activation = "relu"
     critic: Literal["gaussian"] = "gaussian"
     coefficient: Literal["cvar", "printed", "mean"] = "cvar"
-    reward_critics: Size = 2
+    reward_critics: Size = 1
     penalty: Positive = 10.0
     """κ, in the critics' units."""
     exploration: NonNegative = 0.4
     final_exploration: NonNegative = 0.1
+    warm_up: Share = 0.01
+    """The share of the steps that are nearly random, at the start."""
     target_noise: NonNegative = 0.0
     steering: NonNegative = 0.1
     """How far caution moves over one window of episodes."""
@@ -62,16 +63,18 @@ class State(NamedTuple):
 class ActorFree:
     Settings = Settings
     snapshots = 3
+    twins = 1
 
     @staticmethod
-    def defaults(task: Task, steps: int | None) -> dict[str, Any]:
-        return replay_defaults(task, steps) | {"units": min(16 * task.actions.size, 64)}
+    def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
+        large = {"units": 32, "reward_critics": 2, "target_noise": 0.1, "exploration": 0.3} if is_large(task) else {}
+        return replay_defaults(task, steps) | {"units": min(8 * task.actions.size, 32)} | large
 
     def __init__(self, task: Task, settings: Settings) -> None:
         if math.prod(task.actions.counts) > MOST_DISCRETE_ACTIONS:
             raise InputError(f"actor-free scores every action, and takes at most {MOST_DISCRETE_ACTIONS}. Use ppo.")
         self.task, self.settings, self.rollout = task, settings, settings.rollout
-        self.buffer = Buffer(task, settings.replay, settings.lanes, settings.rollout, settings.n_step, settings.gamma)
+        self.buffer = settings.buffer(task)
         self.optimiser = Optimiser(self._critics(np.random.default_rng(0)))
         coefficient = {"cvar": risk.gaussian_coefficient, "printed": risk.printed_coefficient, "mean": lambda _: 0}
         self.coefficients = np.array([coefficient[settings.coefficient](each.alpha) for each in task.limits], np.float32)
@@ -86,7 +89,7 @@ class ActorFree:
                 return PaperPicnn(rng, *sizes)
             return GatedPicnn(rng, *sizes, settings.units, settings.activation)
 
-        return Critics(tuple(network(1) for _ in range(settings.reward_critics)), tuple(network(2) for _ in task.limits))
+        return Critics(tuple(network(1) for _ in range(settings.reward_critics)), tuple(network(2) for _ in task.limits), settings.value_scale)
 
     def init(self, rng: np.random.Generator) -> State:
         task, critics = self.task, self.optimiser.init(self._critics(rng))
@@ -114,7 +117,7 @@ class ActorFree:
     def policy(self, state: State) -> Exploring:
         settings = self.settings
         level = annealed(settings.exploration, settings.final_exploration, state.progress)
-        warming = state.replay.written * settings.lanes < settings.warm_up
+        warming = state.progress < settings.warm_up
         return Exploring(self._policy(state, state.critics.vector), jnp.where(warming, 2.0, level))
 
     def freeze(self, state: State) -> ActorFreePolicy:
@@ -133,14 +136,8 @@ class ActorFree:
         # The largest −Q_r is the more doubtful critic's, which offsets the optimism of maximising.
         doubt = after.loss + G("PESS",1.0)*(reduce(jnp.maximum, after.losses)-after.loss)
         total = sum((loss + reward / online.reward_unit - discount * doubt) ** 2 for loss in now.losses)
-        for index, cost in enumerate(costs):
-            gaussian = now.cost_means[index], now.cost_stds[index]
-            mean, std = jax.lax.stop_gradient(gaussian)
-            mean_target = cost / online.cost_units[index] + discount * after.cost_means[index]
-            variance = (mean_target - mean) ** 2 + (discount * after.cost_stds[index]) ** 2
-            std_target = risk.deviation_target(jnp.maximum(std, G("FLOOR",0.05)), variance)
-            # Precision matters near the threshold, not deep inside danger.
-            total += risk.wasserstein_loss(*gaussian, mean_target, std_target) / (G("W0",1.0) + mean + std) ** G("WP",1.0)
+        for gaussian, following, cost, unit in zip(now.costs, after.costs, costs, online.cost_units, strict=True):
+            total += gaussian_loss(gaussian, following, cost / unit, discount)
         return jnp.mean(total)
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Array]]:
@@ -153,7 +150,7 @@ class ActorFree:
             caution=caution,
             progress=context.progress,
         )
-        rate = annealed(settings.learning_rate, settings.learning_rate * G("LRF",0.1), context.progress)
+        rate = settings.rate(context.progress)
         draws = self.buffer.draw(state.replay, context.key, settings.updates, settings.batch, self.task.actions.size)
 
         def step(carry: tuple[Trained, Array, Array], inputs: tuple[Sample, Array]) -> tuple[Any, Array]:

@@ -11,17 +11,13 @@ import numpy as np
 
 from tailguard.agents.actor_free.critics import Critics, Values
 from tailguard.core.protocols import Array
+from tailguard.maths.distributions import one_hot, to_uniform
 from tailguard.parts.scales import Normaliser
 from tailguard.solvers import Problem, solve
 from tailguard.solvers.problem import HARD
 from tailguard.solvers.rough import improve
 import os
 G=lambda k,d: type(d)(os.environ.get(k,d))
-
-
-def one_hot(action: Array, counts: tuple[int, ...]) -> Array:
-    """Discrete actions as the critics take them."""
-    return jnp.concatenate([2.0 * (action[i] == np.arange(count)[:, None]) - 1 for i, count in enumerate(counts)])
 
 
 class ActorFreePolicy(eqx.Module):
@@ -52,24 +48,24 @@ class ActorFreePolicy(eqx.Module):
 
     @property
     def penalties(self) -> Array:
-        return self.base_penalty * jnp.exp(G("KP",1.0)*jnp.maximum(self.caution, G("KMIN",0.0)))
+        return self.base_penalty * jnp.exp(jnp.maximum(self.caution, 0))
 
     def thresholds(self, features: Array) -> list[Array]:
         """d in the critics' units. With memory it follows the share of each limit that is left."""
-        levels = list(self.allowance / self.cost_units * jnp.exp(-self.caution) * G("DS",1.0))
+        levels = list(self.allowance / self.cost_units * jnp.exp(-self.caution))
         if not self.memory:
             return levels
         return [d * jnp.maximum(1 - features[:, i - 1 - len(levels)], 0) for i, d in enumerate(levels)]
 
     def risks(self, values: Values) -> list[Array]:
         """Γ = Q_c + k(α)·σ, for each limit."""
-        return [q + k * std for q, k, std in zip(values.cost_means, self.coefficients, values.cost_stds, strict=True)]
+        return [mean + k * std for (mean, std), k in zip(values.costs, self.coefficients, strict=True)]
 
     def condition(self, features: Array) -> Any:
         return self.critics.condition(self.normaliser(features))
 
     def values(self, conditioned: Any, actions: Array) -> Values:
-        return self.critics(conditioned, one_hot(actions, self.counts) if self.counts else actions)
+        return self.critics(conditioned, 2 * one_hot(actions, self.counts) - 1 if self.counts else actions)
 
     def problem(self, conditioned: Any, features: Array) -> Problem:
         thresholds = self.thresholds(features)
@@ -121,8 +117,8 @@ class ActorFreePolicy(eqx.Module):
             "objective": objective * self.reward_unit,
             "gap": (gap + jnp.maximum(above_best, 0)) * self.reward_unit,
             "feasible": self._safest(problem)[1] <= 0 if problem.penalties else jnp.ones(rows, bool),
-            "cost_mean": by_limit(values.cost_means, self.cost_units),
-            "cost_std": by_limit(values.cost_stds, self.cost_units),
+            "cost_mean": by_limit([mean for mean, _ in values.costs], self.cost_units),
+            "cost_std": by_limit([std for _, std in values.costs], self.cost_units),
             "risk": by_limit(self.risks(values), self.cost_units),
             "threshold": by_limit(self.thresholds(features), self.cost_units),
             "penalty": by_limit(list(self.penalties), self.reward_unit / self.cost_units),
@@ -165,5 +161,5 @@ class Exploring(eqx.Module):
             ladder = np.linspace(G("LAD0",0.5), G("LAD1",1.5), len(features), dtype=np.float32)[:, None]
             return jnp.clip(greedy + self.level * ladder * first, -1, 1)
         counts = np.array(policy.counts, np.int32)
-        random = jnp.minimum(jax.scipy.special.ndtr(first) * counts, counts - 1).astype(np.int32)
-        return jnp.where(jax.scipy.special.ndtr(second) < self.level / 2, random, greedy)
+        random = jnp.minimum(to_uniform(first) * counts, counts - 1).astype(np.int32)
+        return jnp.where(to_uniform(second) < self.level / 2, random, greedy)

@@ -1,0 +1,136 @@
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from simulators import Dial, numpy_tank, worst_mean
+
+import tailguard as tg
+from tailguard.nets.convex import GatedPicnn, PaperPicnn
+
+
+def test_the_tank_is_certified_and_a_separate_simulator_agrees(tank):
+    assert tank.certificate.verdict == "met"
+    returns, costs = numpy_tank(tg.load(tank.path).act, 20_000)
+    assert worst_mean(costs, 0.1) <= 2
+    assert returns.mean() >= -56.6
+    assert worst_mean(costs, 0.1) == pytest.approx(tank.certificate.estimate, abs=0.1)
+
+
+def test_hazards_meets_a_limit_that_the_straight_path_breaks(hazards):
+    assert hazards.certificate.verdict == "met"
+    assert hazards.certificate.mean_return > -28
+
+
+def test_pendulum_is_solved_within_15000_steps(train):
+    run = train("pendulum", steps=15_000, seed=11)
+    assert run.steps <= 15_000
+    assert run.certificate.mean_return > -200
+    assert run.certificate.verdict is None
+    assert run.policy.explain([1, 0, 0]).risk is None
+
+
+@pytest.mark.parametrize("name", ["tank", "hazards"])
+def test_trained_critics_are_convex_and_the_action_is_the_global_optimum(name, request):
+    policy, rng = request.getfixturevalue(name).policy, np.random.default_rng(0)
+    states = rng.uniform(*((7, 11) if name == "tank" else (-1, 1)), (1000, 2))
+    box = policy.action_space
+    one, other = rng.uniform(box.low, box.high, (2, 1000, *box.shape))
+    left, middle, right = (policy.explain(states, actions) for actions in (one, (one + other) / 2, other))
+    for figure, sign in (("reward_value", -1), ("cost_mean", 1), ("cost_std", 1), ("risk", 1), ("objective", 1)):
+        a, b, c = (sign * getattr(each, figure) for each in (left, middle, right))
+        assert (b <= (a + c) / 2 + 1e-5 * (1 + np.abs(b))).all(), figure
+    best = policy.explain(states)
+    assert (best.objective - best.gap <= np.minimum(left.objective, right.objective)).all()
+    assert (best.gap <= 1e-3 * (1 + np.abs(best.objective))).all()
+    np.testing.assert_allclose(best.action, policy.act(states), atol=2e-3 * (box.high - box.low).max())
+    np.testing.assert_allclose(best.risk, best.cost_mean + 1.755 * best.cost_std, rtol=1e-3)
+    penalised = -best.reward_value + best.penalty * np.maximum(best.risk - best.threshold, 0)
+    np.testing.assert_allclose(best.objective, penalised, rtol=1e-4, atol=1e-4)
+    assert best.feasible[left.risk <= left.threshold].all()
+    assert 0 < best.feasible.mean() < 1
+
+
+@pytest.mark.parametrize("make", [lambda rng: GatedPicnn(rng, 3, 2, 2, 8, 8, "relu"), lambda rng: PaperPicnn(rng, 3, 2, 2, 8)])
+def test_the_networks_are_convex_whatever_their_weights(make):
+    rng = np.random.default_rng(0)
+    network = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), make(rng))
+    states, (one, other) = rng.normal(size=(3, 500)), rng.normal(size=(2, 2, 500))
+    value = jax.jit(lambda actions: network(network.condition(states), actions))
+    a, b, c = (np.array(value(actions)) for actions in (one, (one + other) / 2, other))
+    assert (b <= (a + c) / 2 + 1e-4 * (1 + np.abs(b))).all()
+
+
+class Probe:
+    """Reward 1 and a random cost at each step. State 0 runs to the time limit; state 1 terminates at once."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+    horizon = 10
+
+    def reset(self, key):
+        kind = jax.random.bernoulli(key, 0.9, (1,)).astype(float)
+        return kind, kind
+
+    def step(self, kind, action, key):
+        cost = jax.random.bernoulli(key, 0.5 - 0.4 * kind[0])
+        return kind, tg.Step(kind, reward=1.0, cost=cost, terminated=kind[0] > 0)
+
+
+@pytest.mark.parametrize("settings", [{}, {"network": "paper", "n_step": 1, "critic": "gaussian"}])
+def test_learned_values_bootstrap_at_a_time_limit_and_not_at_termination(train, settings):
+    policy = train(Probe, limit=20, gamma=0.9, steps=80_000, episodes=1000, **settings).policy
+    going_on, ending = policy.explain([0.0], [0.0]), policy.explain([1.0], [0.0])
+    assert going_on.reward_value == pytest.approx(10, rel=0.03)
+    assert going_on.cost_mean == pytest.approx(5, rel=0.05)
+    assert going_on.cost_std == pytest.approx(0.5 / np.sqrt(1 - 0.81), rel=0.1)
+    assert ending.reward_value == pytest.approx(1, abs=0.05)
+    assert ending.cost_mean == pytest.approx(0.1, abs=0.04)
+    # The usual target, √v, would give about 0.18 here.
+    assert ending.cost_std == pytest.approx(0.3, abs=0.05)
+
+
+def test_each_of_several_limits_holds_at_its_own_alpha(two_limits):
+    certificate = two_limits.certificate
+    assert certificate.verdict == "met"
+    assert [(each.name, each.alpha) for each in certificate.limits] == [("heat", 0.2), ("wear", 1.0)]
+    assert 1.6 < certificate.mean_return <= 2
+    assert set(two_limits.policy.explain([0, 0.5]).risk) == {"heat", "wear"}
+
+
+DIAL = {"steps": 20_000, "episodes": 2000}
+
+
+def test_a_limit_that_never_binds_costs_no_return(train):
+    run = train(Dial, limit=100, **DIAL)
+    assert run.certificate.verdict == "met"
+    assert run.certificate.mean_return == pytest.approx(5, abs=0.02)
+
+
+def test_a_limit_of_zero_trains_toward_no_cost(train):
+    run = train(Dial, limit=0, **DIAL)
+    assert (run.certificate.verdict, run.certificate.limits[0].worst) == ("met", 0)
+
+
+def test_units_of_reward_cost_and_observation_do_not_matter(train):
+    plain = train(Dial, limit=0.2, **DIAL).certificate
+    assert plain.verdict == "met"
+    assert plain.mean_return > 2.3
+    for scale in (1000, 0.001):
+        arguments = {"scale": scale, "offsets": (1e5, 0), "units": (1e3, 1e-3)}
+        scaled = train(Dial, limit=0.2 * scale, env_args=arguments, **DIAL).certificate
+        assert scaled.verdict == "met"
+        assert scaled.mean_return / scale == pytest.approx(plain.mean_return, rel=0.02)
+
+
+def test_a_policy_with_memory_is_driven_through_an_episode(train):
+    policy = train(Dial, limit=0.2, memory=True, **DIAL).policy
+    with pytest.raises(tg.InputError, match="episode"):
+        policy.act([0, 0.5])
+    env, costs = Dial(), []
+    for seed in range(400):
+        (observation, _), episode, last, total = env.reset(seed=seed), policy.episode(), None, 0
+        for _ in range(5):
+            observation, _, _, _, info = env.step(episode.act(observation, last))
+            last, total = info["cost"], total + info["cost"]
+        costs.append(total)
+    assert np.mean(costs) == pytest.approx(policy.certificate.limits[0].mean, abs=0.01)

@@ -101,7 +101,7 @@ def test_the_plain_form_is_biased_it_holds_the_occupancy_fixed(sampled):
 def test_the_exact_objectives_match_closed_forms():
     # Under the uniform policy the chain moves to state 1 with chance 0.45 and back with chance 0.35.
     assert MDP.average_reward(UNIFORM) == pytest.approx((0.35 * 0.25 + 0.45 * 1.5) / 0.8)
-    assert MDP.average_value(UNIFORM, GAMMA) == pytest.approx(MDP.average_reward(UNIFORM) / (1 - GAMMA), rel=1e-5)
+    assert MDP.average_value(UNIFORM, GAMMA) == pytest.approx(float(MDP.average_reward(UNIFORM)) / (1 - GAMMA), rel=1e-5)
     chain = np.array([[0.55, 0.45], [0.35, 0.65]])
     series = sum(GAMMA**t * np.linalg.matrix_power(chain, t)[0] @ [0.25, 1.5] for t in range(80))
     assert MDP.start_value(UNIFORM, GAMMA) == pytest.approx(series, rel=1e-5)
@@ -150,7 +150,7 @@ def test_exact_actor_critic_uses_the_factor_i_and_bootstraps_only_at_a_time_limi
 
 
 def test_exact_q_actor_critic_is_linear_td_and_takes_the_action_that_it_drew():
-    agent, state, context = make("q-actor-critic", SMALL, rollout=1, learning_rate=0.1, baseline=False)
+    agent, state, context = make("q-actor-critic", SMALL, rollout=1, learning_rate=0.1, baseline=False, entropy=0)
     state.critic.vector[:] = weights = np.random.default_rng(0).normal(0, 0.1, state.critic.vector.shape)
     after, _ = jax.jit(agent.update)(state, one_lane([0, 1], [1], [1.0]), context)
     drawn = int(after.extra["next_actions"][0, 0])

@@ -14,7 +14,7 @@ import numpy as np
 from tailguard.agents import actor_critic
 from tailguard.agents.on_policy import Experience, OnPolicy, State
 from tailguard.core.protocols import Array, Batch, Context
-from tailguard.core.settings import Positive, Size
+from tailguard.core.settings import NonNegative, Positive, Size
 from tailguard.core.task import Task
 from tailguard.maths.distributions import one_hot
 from tailguard.parts.actor import ActorPolicy
@@ -22,7 +22,9 @@ from tailguard.parts.actor import ActorPolicy
 
 class Settings(actor_critic.Settings, frozen=True, kw_only=True):
     features: Size = 128
-    critic_rate: Positive = 1e-2
+    learning_rate: Positive = 1e-4
+    """Far below the critic's, which must keep up for its Q to point the right way."""
+    entropy: NonNegative = 0.02
     baseline: bool = True
     """Subtract the policy's mean Q in each state, which leaves the expected step as it is."""
 
@@ -47,7 +49,8 @@ class QActorCritic(OnPolicy):
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
-        return actor_critic.one_step_defaults(task, steps, chosen) | {"baseline": not chosen.get("exact")}
+        bare = {"baseline": False, "entropy": 0.0} if chosen.get("exact") else {}
+        return actor_critic.one_step_defaults(task, steps, chosen) | bare
 
     def make_critic(self, rng: np.random.Generator) -> np.ndarray:
         actions = self.task.actions

@@ -23,9 +23,10 @@ _FISHER_SAMPLES = 512
 
 
 class Settings(MinibatchSettings, frozen=True, kw_only=True):
-    max_kl: Positive = 0.02
+    rollout: Size = 128
+    max_kl: Positive = 0.01
     cg_steps: Size = 10
-    damping: NonNegative = 0.05
+    damping: NonNegative = 0.1
 
 
 class Region:
@@ -75,7 +76,7 @@ class Trpo(OnPolicy):
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
-        return minibatch_defaults(task, steps)
+        return minibatch_defaults(task, steps) | ({"rollout": 64} if task.limits else {})
 
     def step(self, region: Region, state: State, data: Experience, advantages: Array) -> tuple[State, Array, Array]:
         state, gains = self.blend(state, data, advantages)

@@ -16,6 +16,10 @@ class SaveError(OSError):
     """A file could not be written. What stood in its place is unchanged."""
 
 
+class ExportError(RuntimeError):
+    """An exported model did not match the policy."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """The error for a name that is none of `choices`, with the likeliest meaning."""
     known = sorted(choices)

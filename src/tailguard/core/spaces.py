@@ -23,6 +23,14 @@ def leaves(space: Any) -> list[Any]:
     return [space]
 
 
+def leaf_names(space: Any, name: str) -> list[str]:
+    """`name`, or for a Dict or Tuple, name.key for each leaf."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return [each for key, child in children for each in leaf_names(child, f"{name}.{key}")]
+    return [name]
+
+
 def take_apart(space: Any, value: Any) -> list[Any]:
     """The parts of `value`, one for each of `leaves(space)`."""
     if isinstance(space, spaces.Dict):

@@ -17,9 +17,9 @@ import os
 G=lambda k,d: type(d)(os.environ.get(k,d))
 
 
-def squareplus(x: Array) -> Array:
+def squareplus(x: Array, rounding: float = 1.0) -> Array:
     """A smooth, convex, increasing and positive ramp that needs no exponential."""
-    return 0.5 * (x + jnp.sqrt(x * x + 1))
+    return 0.5 * (x + jnp.sqrt(x * x + rounding))
 
 
 def _times(matrix: Array, actions: Array) -> Array:

@@ -12,7 +12,7 @@ _LEAST_STD = 0.05
 
 def ramp(x: Array) -> Array:
     """Makes a network's output positive. It is convex and increasing, so a convex output stays convex."""
-    return squareplus(4 * x - 4) / 4
+    return squareplus(x - 1, rounding=1 / 16)
 
 
 def gaussian_loss(now: Array, after: Array, cost: Array, discount: Array) -> Array:

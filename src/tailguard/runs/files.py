@@ -33,6 +33,18 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def output_path(name: Any, suffix: str) -> Path:
+    """Where to write a file that the user named. The suffix keeps it from replacing one of another kind."""
+    path = Path(name).expanduser()
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise InputError(f"--out must name a file that ends in {suffix}, not '{name}'.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}. Choose another --out.") from None
+    return path
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(data)

@@ -81,6 +81,10 @@ class Policy:
             noise = jnp.zeros((features.shape[0], self.core.noise_size), np.float32)
         return self.task.actions.decode(self._traced()(features, noise), jnp)
 
+    def forward_batch(self, observations: list[Array], noise: Array | None, history: Array | None) -> list[np.ndarray]:
+        """`forward`, compiled, for a batch of any size."""
+        return _in_pieces(self._forward, [part.astype(np.float32) for part in observations], noise, history)
+
     def _explain(self, observations: list[Array], actions: Array | None, history: Array | None) -> dict[str, Any]:
         figures = self._traced().explain(self._features(observations, history), actions)
         return figures | {"action": self.task.actions.decode(figures["action"], jnp)}
@@ -111,7 +115,7 @@ class Policy:
         """The action for one observation, or the actions for a batch."""
         parts, batched = self._observations(observation, _history)
         noise = self._rng.standard_normal((len(parts[0]), self.noise_size), np.float32) if self.noise_size else None
-        actions = _in_pieces(self._forward, parts, noise) if batched else self._forward(parts, noise, _history)
+        actions = self.forward_batch(parts, noise, None) if batched else self._forward(parts, noise, _history)
         return self._answer(actions, batched)
 
     def _needs_critics(self, what: str) -> None:

@@ -35,15 +35,15 @@ class _Best(NamedTuple):
 
 def _eliminate(matrix: Array, right: Array) -> Array:
     """Gauss–Jordan elimination. A quasi-definite matrix needs no pivoting, so this batches well."""
-    rows = np.arange(len(right))[:, None, None]
+    rows = np.arange(len(right), dtype=np.uint32)[:, None, None]
 
     def clear(index: Array, system: Array) -> Array:
-        row, column = system[index], system[:, index]
-        row = row / row[index]
-        return jnp.where(rows == index, row, system - column[:, None] * row)
+        row, column = (jax.lax.dynamic_slice_in_dim(system, index, 1, axis) for axis in (0, 1))
+        row = row / jax.lax.dynamic_slice_in_dim(row, index, 1, 1)
+        return jnp.where(rows == index, row, system - column * row)
 
     system = jnp.concatenate([matrix, right[:, None]], 1)
-    return jax.lax.fori_loop(np.uint32(0), np.uint32(len(right)), clear, system)[:, -1]
+    return jax.lax.scan(lambda system, index: (clear(index, system), None), system, rows.ravel())[0][:, len(right)]
 
 
 def _longest(values: Array, changes: Array) -> Array:

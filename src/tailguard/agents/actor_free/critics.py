@@ -18,7 +18,7 @@ class Values(NamedTuple):
 
     @property
     def loss(self) -> Array:
-        return sum(self.losses[1:], self.losses[0]) / len(self.losses)
+        return sum(self.losses[1:], self.losses[0]) * (1 / len(self.losses))
 
 
 class Critics(eqx.Module):

@@ -83,7 +83,8 @@ class ActorFreePolicy(eqx.Module):
             return solution.point, solution.gap
         actions = np.array(list(itertools.product(*map(range, self.counts))), np.int32)
         scores = problem.objective(jax.vmap(problem.functions)(actions[..., None]))
-        return jnp.asarray(actions)[jnp.argmin(scores, 0)].T, jnp.zeros_like(scores[0])
+        best = jnp.argmin(scores, 0) == np.arange(len(actions), dtype=np.int32)[:, None]
+        return (actions.T.astype(np.float32) @ best.astype(np.float32)).astype(np.int32), jnp.zeros_like(scores[0])
 
     def roughly(self, conditioned: Any, features: Array, guess: Array) -> Array:
         """Near the optimum, at a fraction of the work: enough for Bellman targets."""

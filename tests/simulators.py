@@ -1,7 +1,9 @@
 """Gymnasium-style simulators for the tests, and an independent NumPy tank."""
 
 import os
+import signal
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -86,8 +88,10 @@ class Failing(Dial):
         if self.left < 0 and self.time == 3 and not (self.unless and os.path.exists(self.unless)):
             if self.how == "raise":
                 raise ZeroDivisionError("the valve model broke")
-            if self.how == "die":
-                os._exit(1)
+            if self.how == "die-once":
+                Path(self.unless).touch()
+            if self.how.startswith("die"):
+                os.kill(os.getpid(), signal.SIGKILL)
             observation[0] = np.nan if self.how == "observation" else observation[0]
             reward = np.inf if self.how == "reward" else reward
             info["cost"] = -1.0 if self.how == "cost" else info["cost"]

@@ -192,7 +192,7 @@ WIDE = spaces.Box(np.array([-1, 100.1]), np.array([3, 500.1]), dtype=np.float64)
 )
 def test_every_kind_of_space_is_learned_and_answered_in_kind(train, agent, observations, actions, goal):
     settings = {"rollout": 16} if agent == "ppo" else {}
-    run = train(lambda: Spaces(observations, actions, goal), agent, steps=10_000, **settings)
+    run = train(lambda: Spaces(observations, actions, goal), agent, steps=30_000 if agent == "genetic" else 10_000, **settings)
     assert run.certificate.mean_return > -0.05
     policy = tg.load(run.path)
     assert (policy.observation_space, policy.action_space) == (observations, actions)

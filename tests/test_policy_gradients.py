@@ -1,6 +1,7 @@
 """The sampled gradients against exact ones, and each update against worked numbers."""
 
 import itertools
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
@@ -185,7 +186,7 @@ def test_every_trpo_step_is_within_its_kl_bound(sampled):
     agent = kind(task, kind.Settings(lanes=8, rollout=60, max_kl=0.05))
     state, update, moves = agent.init(np.random.default_rng(0)), jax.jit(agent.update), []
     for start in range(0, 160, 8):
-        part = Batch(*(field[:, start : start + 8] for field in batch))
+        part = jax.tree.map(itemgetter(np.s_[:, start : start + 8]), batch)
         after, _ = update(state, part, Context(jax.random.key(start), 0.0, no_episodes(task, 4)))
         states = (state if start else after).scales.normaliser(part.observation.reshape(-1, 2))
         old, new = (agent.freeze(each).actor(states).probabilities for each in (state, after))
@@ -220,7 +221,7 @@ def test_tail_costs_sum_to_the_episodes_excess_over_the_quantile():
 
 def test_the_multiplier_neither_runs_away_nor_stays_up():
     def after(multiplier, cost):
-        return jax.lax.fori_loop(0, 2000, lambda _, m: m.updated(LIMITED, window_of([cost] * 8)), multiplier)
+        return jax.lax.fori_loop(0, 2000, lambda _, m: m.updated(LIMITED, Context(None, 0.0, window_of([cost] * 8))), multiplier)
 
     risen = after(Multiplier.zero(LIMITED), 1e6)
     assert risen.value[0] == 100

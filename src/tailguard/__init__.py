@@ -11,6 +11,12 @@ _HOMES = {
     "resume": "api.train",
     "evaluate": "api.evaluate",
     "check": "api.check",
+    "report": "api.report",
+    "export": "api.export",
+    "recalibrate": "api.recertify",
+    "certify_controller": "api.recertify",
+    "sweep": "api.sweep",
+    "resume_sweep": "api.sweep",
     "load": "runs.policy",
     "Policy": "runs.policy",
     "Explanation": "runs.policy",
@@ -27,6 +33,12 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from tailguard.api.check import check as check
     from tailguard.api.evaluate import evaluate as evaluate
+    from tailguard.api.export import export as export
+    from tailguard.api.recertify import certify_controller as certify_controller
+    from tailguard.api.recertify import recalibrate as recalibrate
+    from tailguard.api.report import report as report
+    from tailguard.api.sweep import resume_sweep as resume_sweep
+    from tailguard.api.sweep import sweep as sweep
     from tailguard.api.train import resume as resume
     from tailguard.api.train import train as train
     from tailguard.core.errors import InputError as InputError

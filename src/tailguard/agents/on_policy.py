@@ -212,7 +212,7 @@ class OnPolicy(ABC):
         pace = jnp.where(seen, jnp.minimum(steps / 2000, 1), 1)
         state = state._replace(
             scales=scales._replace(observation=acted),
-            multiplier=state.multiplier.updated(self.task, context.episodes),
+            multiplier=state.multiplier.updated(self.task, context),
             mean_reward=state.mean_reward + pace * (batch.reward.sum() / steps - state.mean_reward),
         )
         state, logs = self.improve(state, self.experience(state, batch, context), context)

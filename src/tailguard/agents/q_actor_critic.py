@@ -63,7 +63,7 @@ class QActorCritic(OnPolicy):
         extra = {
             "frequencies": frequencies.astype(np.float32),
             "phases": rng.uniform(0, 2 * np.pi, (count, 1)).astype(np.float32),
-            "next_actions": np.zeros((lanes, actions.size), np.int32 if actions.counts else np.float32),
+            "next_actions": np.zeros((lanes, actions.size), actions.dtype),
             "going": np.zeros(lanes, bool),
         }
         return super().init(rng)._replace(extra=extra)

@@ -116,7 +116,7 @@ class Sac:
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Array]]:
         settings, replay = self.settings, self.buffer.add(state.replay, batch)
-        multiplier, rate = state.multiplier.updated(self.task, context.episodes), settings.rate(context.progress)
+        multiplier, rate = state.multiplier.updated(self.task, context), settings.rate(context.progress)
         state = state._replace(replay=(), scales=state.scales.updated(batch), multiplier=multiplier)  # type: ignore[arg-type]
         draws = self.buffer.draw(replay, context.key, settings.updates, settings.batch, 2 * self.task.actions.size)
         state, losses = jax.lax.scan(lambda state, draw: self._step(state, draw[0], draw[1], rate), state, draws)

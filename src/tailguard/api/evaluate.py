@@ -7,6 +7,7 @@ from typing import Any
 
 from tailguard.api.request import Seed, reopen
 from tailguard.api.session import open_session
+from tailguard.core.errors import InputError
 from tailguard.core.settings import convert, read_settings
 from tailguard.runs.config import Options
 from tailguard.runs.folder import Folder, PathName
@@ -28,6 +29,8 @@ def evaluate(
     episodes = read_settings(Options, {"episodes": episodes}).episodes
     seed = secrets.randbits(64) if seed is None else convert("seed", seed, Seed)
     policy, result = folder.read_policy()
+    if folder.config.controller:
+        raise InputError(f"{folder.path} certifies a controller behind the shield. Test that pair with 'tailguard certify'.")
     source, found = reopen(folder.config, env, env_args, cost)
     with open_session(folder.agent.task, source, found, folder.config.options.workers, progress) as session:
         examiner = session.examiner(folder.config, result.certificate.mean_length)

@@ -18,6 +18,7 @@ from tailguard.agents import agent_class
 from tailguard.core.errors import InputError, unknown
 from tailguard.core.limits import checked_confidence, read_limits
 from tailguard.core.settings import Count, convert, read_settings, typed_settings
+from tailguard.core.spaces import describe
 from tailguard.envs.probe import Findings, probe
 from tailguard.envs.source import Source, storable
 from tailguard.runs.config import Config, Options, StoredTask
@@ -25,7 +26,6 @@ from tailguard.runs.folder import Folder, PathName
 
 Seed = Annotated[int, msgspec.Meta(ge=0)]
 ARGUMENTS = ("env", "agent", "limit", "alpha", "max_cost", "steps", "seed", "out", "env_args", "cost")
-_SLOW_STEP_SECONDS = 5e-4
 
 
 class Request(NamedTuple):
@@ -47,18 +47,29 @@ def read_file(path: PathName) -> dict[str, Any]:
     return {name.replace("-", "_"): value for name, value in (values | nested).items()}
 
 
-def _default_out(name: str) -> Path:
+def default_out(name: str) -> Path:
     stem = re.sub(r"[^\w-]+", "-", name.rpartition(":")[2]).strip("-")[:40] or "run"
     path = Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}")
     return path.with_name(f"{path.name}-{secrets.token_hex(2)}") if path.exists() else path
 
 
-def _plain_arguments(arguments: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The arguments if JSON keeps them as they are, else None."""
+def naming(source: Source) -> dict[str, Any]:
+    """What a config keeps, to find the environment again. Arguments that JSON would change cannot be kept."""
     try:
-        return dict(arguments) if msgspec.json.decode(msgspec.json.encode(arguments)) == arguments else None
+        plain = msgspec.json.decode(msgspec.json.encode(source.arguments)) == source.arguments
     except (TypeError, ValueError):
-        return None
+        plain = False
+    return {
+        "name": source.name,
+        "env": storable(source.env) if plain else None,
+        "env_args": dict(source.arguments) if plain else {},
+        "cost": storable(source.cost),
+        "has_cost_function": source.cost is not None,
+    }
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in ("tailguard", "jax", "numpy", "gymnasium")}
 
 
 def _refuse_if_too_large(floats: dict[str, float], copies: int) -> None:
@@ -70,7 +81,7 @@ def _refuse_if_too_large(floats: dict[str, float], copies: int) -> None:
         )
 
 
-def prepare(given: Mapping[str, Any], rivals: int = 1) -> Request:
+def prepare(given: Mapping[str, Any], copies: int = 1, new: bool = True) -> Request:
     """`given` holds the arguments of `train` that were given, and the settings."""
     values = dict(given)
     values = (read_file(values.pop("config")) if "config" in values else {}) | values
@@ -86,8 +97,9 @@ def prepare(given: Mapping[str, Any], rivals: int = 1) -> Request:
     source = Source(values["env"], arguments, values.get("cost"), options.max_episode_steps)
     limits = read_limits(values.get("limit", "default"), values.get("alpha"), values.get("max_cost"), source.default_limits)
     steps, seed = convert("steps", values.get("steps"), Count | None), convert("seed", values.get("seed", 0), Seed)
-    out = Path(values.get("out") or _default_out(source.name)).expanduser()
-    Folder(out).refuse_if_taken()
+    out = Path(values.get("out") or default_out(source.name)).expanduser()
+    if new:
+        Folder(out).refuse_if_taken()
     if "agent" in values:
         agent_class(values["agent"])
 
@@ -102,25 +114,19 @@ def prepare(given: Mapping[str, Any], rivals: int = 1) -> Request:
     defaults = kind.defaults(task, steps, typed_settings(kind.Settings, chosen))
     budget = defaults.pop("steps")
     settings = read_settings(kind.Settings, defaults | chosen)
-    _refuse_if_too_large(settings.floats(task), rivals)
-    plain = _plain_arguments(arguments)
+    _refuse_if_too_large(settings.floats(task), copies)
     config = Config(
         identity=secrets.token_hex(8),
-        name=source.name,
-        env=None if plain is None else storable(source.env),
-        env_args=plain or {},
-        cost=storable(source.cost),
-        has_cost_function=source.cost is not None,
+        **naming(source),
         agent=agent,
         steps=steps or budget,
         seed=seed,
-        rivals=rivals,
-        slow=found.step_seconds > _SLOW_STEP_SECONDS,
+        rivals=1,
+        slow=found.slow,
         settings=msgspec.structs.asdict(settings),
         options=options,
         task=StoredTask.of(task),
-        versions={"python": platform.python_version()}
-        | {name: version(name) for name in ("tailguard", "jax", "numpy", "gymnasium")},
+        versions=versions(),
     )
     config.make_agent()
     return Request(config, source, found, out)
@@ -142,7 +148,7 @@ def reopen(config: Config, env: Any = None, env_args: Any = None, cost: Any = No
     found = probe(source, tuple(each.name for each in task.limits))
     found.task(task.limits, task.memory)
     other = found.task((), False)
-    if other.action_space != task.action_space or other.observations.layout != task.observations.layout:
+    if describe(other.action_space) != describe(task.action_space) or other.observations.layout != task.observations.layout:
         raise InputError(
             f"The policy takes {task.observation_space} and gives {task.action_space}, but {source.name} has "
             f"{other.observation_space} and {other.action_space}. Give an environment with the same spaces."

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tailguard.api.report import reported
 from tailguard.api.request import Request, prepare, reopen
 from tailguard.api.session import Session, open_session
 from tailguard.core.errors import InputError
@@ -98,7 +99,7 @@ def resume(
         result = folder.read_result() if folder.has_result else None
         if result and result.budget == steps:
             folder.write_certificate(result)
-            return _reported(folder) if not (folder.path / REPORT).exists() else Run(run)
+            return reported(folder) if not (folder.path / REPORT).exists() else Run(run)
         if result and not folder.has_checkpoint:
             raise InputError(f"{folder.path} has a policy but no checkpoint, so it cannot be trained further.")
         source, found = reopen(folder.config, env, env_args, cost)
@@ -141,7 +142,7 @@ def _carry_out(
             loop.run(list(group), [folder.config.seed for folder in folders], save, on_row)
         for folder, each in zip(folders, group, strict=True):
             _conclude(folder, session, each, [*each.snapshots, loop.freeze(each)], seconds)
-    return [_reported(folder) for folder in folders]
+    return [reported(folder) for folder in folders]
 
 
 def _board(folder: Folder) -> Any:
@@ -152,6 +153,7 @@ def _board(folder: Folder) -> Any:
 
 def _conclude(folder: Folder, session: Session, progress: Progress, snapshots: list[Any], seconds: Callable[[], float]) -> None:
     folder.write_metrics(progress.rows)
+    (folder.path / REPORT).unlink(missing_ok=True)
     examiner = session.examiner(folder.config, progress.rows[-1].get("length", session.task.horizon))
     spent = dict(zip(session.task.cost_names, progress.spent, strict=True))
     certify_into(folder, examiner, snapshots, progress.steps, spent, seconds)
@@ -174,8 +176,5 @@ def certify_into(
         certificate=certified.certificate,
     )
     gamma = folder.agent.settings.gamma if hasattr(certified.policy, "explain") else None
-    folder.save_result(certified.policy, result, gather(examiner.task, certified, gamma))
-
-
-def _reported(folder: Folder) -> Run:
-    return Run(folder.path)
+    policy = certified.policy.core if folder.config.controller else certified.policy
+    folder.save_result(policy, result, gather(examiner.task, certified, gamma))

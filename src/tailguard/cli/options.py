@@ -37,6 +37,10 @@ Cost = Annotated[
 MaxEpisodeSteps = Annotated[int | None, Option(metavar="N", help="Cut episodes after this many steps.")]
 Config = Annotated[str | None, Option(metavar="FILE.toml", help="Arguments and settings. Flags win over it.")]
 Episodes = Annotated[str | None, Option(metavar="N", help="Fresh episodes to run.")]
+Seeds = Annotated[int, Option(metavar="N", help="Train this many seeds, each with its own folder and certificate.")]
+Vary = Annotated[list[str] | None, Option(metavar="NAME=A,B,...", help="Sweep a limit, alpha, agent or setting.")]
+Jobs = Annotated[int | None, Option(metavar="N", help="Runs at a time in a sweep. Default: one for each core.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run a sweep on this Ray cluster, such as 'auto'.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and nothing else.")]
 
 
@@ -69,6 +73,17 @@ def _literal(text: str) -> Any:
             return text
 
 
+def limits(limit: list[str] | None, alpha: list[str] | None, max_cost: list[str] | None) -> dict[str, Any]:
+    """Those of the three flags that were given, as arguments."""
+    flags = {"limit": limit, "alpha": alpha, "max_cost": max_cost}
+    return {name: per_limit(f"--{name.replace('_', '-')}", items) for name, items in flags.items() if items}
+
+
+def varied(items: list[str] | None) -> dict[str, list[Any]]:
+    lists = pairs("--vary", items).items()
+    return {name.replace("-", "_"): [_literal(value.strip()) for value in values.split(",")] for name, values in lists}
+
+
 def env_arguments(items: list[str] | None) -> dict[str, Any] | None:
     """Values are read as numbers, booleans or JSON lists where they can be, and are text otherwise."""
     return {name: _literal(value) for name, value in pairs("--env-arg", items).items()} or None
@@ -78,6 +93,6 @@ def settings(items: list[str] | None, taken: dict[str, Any]) -> dict[str, Any]:
     """The --set values, added to the arguments that have flags of their own."""
     chosen = {name.replace("-", "_"): value for name, value in pairs("--set", items).items()}
     for name in chosen:
-        if taken.get(name) is not None or name in ("callback", "progress", "limit"):
+        if taken.get(name) is not None or name in ("callback", "progress", "seeds", "vary", "jobs", "ray"):
             raise InputError(f"'{name}' cannot be given with --set here. See 'tailguard train --help' for its flag.")
     return taken | chosen

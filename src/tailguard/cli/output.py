@@ -61,15 +61,43 @@ def print_certificate(certificate: "Certificate") -> None:
     for result in certificate.limits:
         for line in wording.findings(result, certificate.confidence):
             print(f"  {line}")
-    mean, error = wording.figure(certificate.mean_return), f"{certificate.return_error:.2g}"
-    print(f"  Mean return was {mean} (standard error {error}) over {certificate.episodes:,} fresh episodes.")
-    for name, cost in list(certificate.costs.items())[len(certificate.limits) :]:
-        mean, tail = wording.figure(cost["mean"]), wording.figure(cost["cvar"])
-        print(f"  With no limit on it, {name} averaged {mean}, and {tail} in the worst 10% of episodes.")
-    for title, lines in (("What this rests on", wording.assumptions(certificate)), ("What to try", wording.advice(certificate))):
+    for line in wording.summary(certificate):
+        print(f"  {line}")
+    for title, lines in wording.notes(certificate):
         if lines:
             typer.secho(f"\n{title}", bold=True)
             print(*(f"  {line}" for line in lines), sep="\n")
+
+
+def _next_steps(run: "Run") -> list[tuple[str, str]]:
+    path, config = shlex.quote(str(run.path)), run.config
+    call = "episode().act(observation, last_cost)" if config.task.memory else "act(observation)"
+    steps = [("Read", str(run.path / "report.html"))] * config.options.report
+    steps += [("Use", f"tailguard.load({str(run.path)!r}).{'shield(observation, action)' if config.controller else call}")]
+    if not config.controller:
+        steps += [("Test again", f"tailguard evaluate {path}"), ("Export", f"tailguard export {path} --out policy.onnx")]
+    return steps + [("Train longer", f"tailguard resume {path} --steps {2 * config.steps}")] * run.folder.has_checkpoint
+
+
+def finish_all(runs: "list[Run]", as_json: bool, choose: bool) -> None:
+    """With `choose` the runs are seeds of one setting, and the best of them speaks for all."""
+    from tailguard.training.wording import figure
+
+    best = max(runs, key=lambda run: (run.certificate.verdict == "met", run.certificate.mean_return))
+    if as_json:
+        print_json((best.summary() if choose else {}) | {"folder": str(best.path.parent), "runs": [run.summary() for run in runs]})
+    else:
+        rows = [("RUN", "VERDICT", "RETURN", "RISK")]
+        for run in runs:
+            risks = " / ".join(figure(each.estimate) for each in run.certificate.limits)
+            rows.append((run.path.name, run.certificate.verdict or "no limit", figure(run.certificate.mean_return), risks))
+        print_table(rows)
+        print(f"\nSaved in {best.path.parent}. Picking among runs with the same limits keeps the stated confidence.")
+        if choose:
+            print(f"\nThe best is {best.path.name}.")
+            finish(best, as_json)
+    for run in [best] if choose else runs:
+        exit_for(run.certificate.verdict)
 
 
 def finish(run: "Run", as_json: bool) -> None:
@@ -77,13 +105,8 @@ def finish(run: "Run", as_json: bool) -> None:
         print_json(run.summary())
     else:
         print_certificate(run.certificate)
-        path = shlex.quote(str(run.path))
-        typer.secho(f"\nSaved in {run.path}, after {run.steps:,} training steps and {run.result.seconds:.0f} s", bold=True)
-        driver = ".episode()" if run.config.task.memory else ""
-        steps = [("  Use it", f"tailguard.load({str(run.path)!r}){driver}.act(observation)")]
-        steps += [("  Read", str(run.path / "report.html"))] * (run.path / "report.html").exists()
-        steps += [("  Test it again", f"tailguard evaluate {path}")]
-        print_table([*steps, ("  Train longer", f"tailguard resume {path} --steps {2 * run.config.steps}")])
+        typer.secho(f"\nSaved in {run.path} ({run.steps:,} training steps, {run.result.seconds:.0f} s)", bold=True)
+        print_table([(f"  {what}", how) for what, how in _next_steps(run)])
     exit_for(run.certificate.verdict)
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
 from tailguard.core.errors import InputError
-from tailguard.core.spaces import choices, leaves, put_together, take_apart
+from tailguard.core.spaces import choices, describe, leaf_names, leaves, put_together, take_apart
 
 MOST_FEATURES = 100_000
 LARGEST = float(np.finfo(np.float32).max)
 
 
-class _Codec:
+class Codec:
     noun: str
 
     def __init__(self, space: Any) -> None:
@@ -50,8 +50,14 @@ class _Codec:
                     raise InputError(f"Expected an {self.noun} that is a member of {leaf}, but got {array}.")
         return (arrays, True) if batch else ([array[None] for array in arrays], False)
 
+    def assemble(self, parts: list[Any], row: int | None = None) -> Any:
+        """Decoded leaves as one value of the space: the whole batch, or one row of it."""
+        if not self.nested:
+            return parts[0] if row is None else parts[0][row]
+        return put_together(self.space, iter(parts if row is None else [part[row] for part in parts]))
 
-class ObservationCodec(_Codec):
+
+class ObservationCodec(Codec):
     """Boxes are flattened, and discrete values are one-hot."""
 
     noun = "observation"
@@ -71,7 +77,8 @@ class ObservationCodec(_Codec):
     @property
     def layout(self) -> Any:
         """Equal for spaces whose values encode alike, whatever their bounds."""
-        return put_together(self.space, (leaf.shape if isinstance(leaf, Box) else leaf for leaf in self.leaves)), self.size
+        forms = (leaf.shape if isinstance(leaf, Box) else describe(leaf) for leaf in self.leaves)
+        return put_together(self.space, forms), leaf_names(self.space, "")
 
     def encode(self, parts: list[Any], xp: Any = np) -> Any:
         """Leaves with a batch axis, to float32 rows."""
@@ -86,8 +93,19 @@ class ObservationCodec(_Codec):
                     columns.append((flat[:, component : component + 1] == values).astype(np.float32))
         return columns[0] if len(columns) == 1 else xp.concatenate(columns, axis=1)
 
+    def decode(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The inverse of `encode`. Of a discrete value's columns, the largest wins."""
+        parts, start = [], 0
+        for leaf, discrete in zip(self.leaves, self.choices, strict=True):
+            width = math.prod(leaf.shape) if discrete is None else discrete[1].sum()
+            flat, start = rows[:, start : start + width], start + width
+            if discrete is not None:
+                flat = discrete[0] + np.stack([each.argmax(1) for each in np.split(flat, discrete[1].cumsum()[:-1], 1)], 1)
+            parts.append(flat.reshape(-1, *leaf.shape).astype(leaf.dtype))
+        return parts
 
-class ActionCodec(_Codec):
+
+class ActionCodec(Codec):
     """Continuous actions span [-1, 1]. A discrete action is a vector of indices below `counts`."""
 
     noun = "action"
@@ -101,6 +119,7 @@ class ActionCodec(_Codec):
                 "and round the discrete parts inside step()."
             )
         self.counts = tuple(int(count) for _, counts in discrete for count in counts)
+        self.dtype = np.int32 if self.counts else np.float32
         self.ends = np.cumsum([0] + [math.prod(leaf.shape) for leaf in self.leaves]).tolist()
         self.size: int = self.ends[-1]
         for leaf in self.leaves:
@@ -137,7 +156,7 @@ class ActionCodec(_Codec):
             flat = (part - centre) / np.where(radius > 0, radius, 1)
             flat = flat.reshape(part.shape[0], math.prod(part.shape[1:]))
             columns.append(flat if discrete is None else flat - discrete[0])
-        return xp.concatenate(columns, axis=1).astype(np.int32 if self.counts else np.float32)
+        return xp.concatenate(columns, axis=1).astype(self.dtype)
 
     def own_types(self, parts: list[Any]) -> list[np.ndarray]:
         """New arrays of the space's dtypes. Boxes are clipped again, since float32 rounds a float64 bound."""
@@ -148,8 +167,6 @@ class ActionCodec(_Codec):
             for part, leaf, discrete in zip(parts, self.leaves, self.choices, strict=True)
         ]
 
-    def assemble(self, parts: list[Any], row: int | None = None) -> Any:
-        """Decoded leaves as one value of the space: the whole batch, or one row of it."""
-        if not self.nested:
-            return parts[0] if row is None else parts[0][row]
-        return put_together(self.space, iter(parts if row is None else [part[row] for part in parts]))
+    def flat(self, actions: np.ndarray) -> np.ndarray:
+        """Rows of agent actions, as rows in the environment's units."""
+        return np.concatenate([part.reshape(len(part), -1) for part in self.decode(actions)], 1, dtype=np.float32)

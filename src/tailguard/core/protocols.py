@@ -53,6 +53,8 @@ class Batch(NamedTuple):
     episode_return: Array
     """The episode's sum so far, this step included."""
     episode_cost: Array
+    shielded: Array = None
+    """Where the shield changed a controller's action, if there is a shield."""
 
 
 class Episodes(NamedTuple):
@@ -74,6 +76,8 @@ class Context(NamedTuple):
     progress: Array
     """The share of the step budget that is spent."""
     episodes: Episodes
+    stride: Array = 0.0
+    """The share of the budget that this batch took."""
 
 
 class Policy(Protocol):
@@ -116,19 +120,23 @@ Learn = Callable[[Any, Batch, Array], Any]
 Advance = Callable[[Any, Any, Array, int, int], tuple[Any, Any]]
 
 
-class Collector(Protocol):
-    """Runs policies in lanes of one environment. A `seed` is two uint32 words."""
+class Player(Protocol):
+    """Plays whole episodes of one environment. A `seed` is two uint32 words."""
+
+    def episodes(self, policy: Any, lanes: int, seed: Array) -> Batch:
+        """One whole episode from a fresh start in each lane."""
+
+    def episode_lanes(self, wanted: int) -> int:
+        """How many lanes `episodes` should use, when about `wanted` episodes are asked for at a time."""
+
+
+class Collector(Player, Protocol):
+    """Also collects for training."""
 
     def start(self, lanes: int) -> Any:
         """The lanes' state before training: a pytree that checkpoints keep."""
 
     def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int) -> Advance:
         """A function of (state, lanes, seed, first, count) that collects and learns `count` times."""
-
-    def episodes(self, policy: Policy, lanes: int, seed: Array) -> Batch:
-        """One whole episode from a fresh start in each lane."""
-
-    def episode_lanes(self, wanted: int) -> int:
-        """How many lanes `episodes` should use, when about `wanted` episodes are asked for at a time."""
 
     def close(self) -> None: ...

@@ -84,5 +84,5 @@ def rebuild(data: dict[str, Any]) -> Any:
     if kind == "Discrete":
         return spaces.Discrete(data["counts"][0], start=data["first"][0])
     if kind == "MultiBinary":
-        return spaces.MultiBinary(shape)
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
     return spaces.MultiDiscrete(np.reshape(data["counts"], shape), dtype, start=np.reshape(data["first"], shape))

@@ -23,6 +23,7 @@ _COST_SEARCH_SECONDS = 4.0
 _PATIENCE_SECONDS = 8.0
 _PATIENCE_STEPS = 5_000
 _COMPARED_STEPS = 20
+_SLOW_STEP_SECONDS = 5e-4
 
 
 @dataclass
@@ -40,6 +41,10 @@ class Findings:
     varies: bool = True
     copies_agree: bool = False
     """It ignores its seed, and two copies play the same series of episodes."""
+
+    @property
+    def slow(self) -> bool:
+        return self.step_seconds > _SLOW_STEP_SECONDS
 
     def task(self, limits: tuple[Limit, ...], memory: bool) -> Task:
         """The task under `limits`. Refuses a limit on a cost that the environment does not give."""
@@ -79,7 +84,7 @@ def _probe_compiled(source: Source, env: Any) -> Findings:
     compiled = CompiledEnv(source, env)
     found = Findings(compiled.env.observation_space, compiled.env.action_space, compiled, compiled.horizon)
     observations, actions = ObservationCodec(found.observation_space), ActionCodec(found.action_space)
-    blank = np.zeros((1, actions.size), np.int32 if actions.counts else np.float32)
+    blank = np.zeros((1, actions.size), actions.dtype)
 
     def first_step() -> Any:
         action = actions.assemble(actions.decode(jax.numpy.asarray(blank), jax.numpy), 0)

@@ -42,6 +42,9 @@ def wasserstein_loss(mean: Array, std: Array, target_mean: Array, target_std: Ar
     return (mean - target_mean) ** 2 + (std - target_std) ** 2
 
 
-def deviation_target(std: Array, variance_sample: Array) -> Array:
-    """One Heron step toward the root. Its fixed point is σ² = E[v]; that of √v would be too low."""
-    return (std + variance_sample / std) / 2
+def deviation_target(std: Array, variance_sample: Array, divisor: Array) -> Array:
+    """Heron's step (σ + v/σ)/2 toward the root, where `divisor` is σ with a floor.
+
+    Its fixed point is σ² = E[v], floor or no floor. That of the usual target, √v, is too low.
+    """
+    return std + (variance_sample - std**2) / (2 * divisor)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from tailguard.core.protocols import Array, Batch, Episodes
+from tailguard.core.protocols import Array, Batch, Context, Episodes
 from tailguard.core.task import Task
 from tailguard.maths.risk import tail
 from tailguard.parts.episodes import recent_tail, renewal
@@ -15,9 +15,9 @@ AIM = 0.9
 """Training aims at this share of a limit, which leaves room for the certificate's bound."""
 _SELECTION_AIM = 0.75
 _LARGEST_MULTIPLIER = 100.0
-import os
-G=lambda k,d: type(d)(os.environ.get(k,d))
-_PROPORTIONAL, _INTEGRAL, _DERIVATIVE = G("PP",0.3), G("PI",0.15), G("PD",0.1)
+_PROPORTIONAL, _INTEGRAL, _DERIVATIVE = 0.5, 0.15, 0.1
+_LEAST_INTEGRAL_OVER_A_RUN = 30.0
+_FIRST_SIZE = 0.2
 
 
 def excess_risk(task: Task, episodes: Episodes) -> Array:
@@ -36,13 +36,14 @@ class Multiplier(NamedTuple):
     def zero(task: Task) -> "Multiplier":
         return Multiplier(*(np.zeros(len(task.limits), np.float32) for _ in range(3)))
 
-    def updated(self, task: Task, episodes: Episodes) -> "Multiplier":
-        excess, pace = excess_risk(task, episodes), renewal(episodes)
+    def updated(self, task: Task, context: Context) -> "Multiplier":
+        excess, pace = excess_risk(task, context.episodes), renewal(context.episodes)
+        # A short run has few batches, so each must move the multiplier further.
+        gain = jnp.clip(_LEAST_INTEGRAL_OVER_A_RUN * context.stride * (context.episodes.count > 0), _INTEGRAL * pace, 1)
         # The integral grows in proportion to itself, so it reaches a large value as readily as a small one.
-        integral = self.integral + _INTEGRAL * pace * excess * (G("PB",0.2) + self.integral)
-        integral = jnp.clip(integral, 0, _LARGEST_MULTIPLIER)
+        integral = jnp.clip(self.integral + gain * excess * (_FIRST_SIZE + self.integral), 0, _LARGEST_MULTIPLIER)
         rising = jnp.maximum(excess - self.smoothed, 0)
-        value = integral + (_PROPORTIONAL * excess + _DERIVATIVE * rising) * (G("PB",0.2) + integral)
+        value = integral + (_PROPORTIONAL * excess + _DERIVATIVE * rising) * (_FIRST_SIZE + integral)
         return Multiplier(jnp.clip(value, 0, _LARGEST_MULTIPLIER), integral, self.smoothed + pace * (excess - self.smoothed))
 
 

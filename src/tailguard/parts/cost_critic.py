@@ -20,6 +20,6 @@ def gaussian_loss(now: Array, after: Array, cost: Array, discount: Array) -> Arr
     mean, std = jax.lax.stop_gradient((now[0], now[1]))
     mean_target = cost + discount * after[0]
     variance = (mean_target - mean) ** 2 + (discount * after[1]) ** 2
-    std_target = deviation_target(jnp.maximum(std, _LEAST_STD), variance)
+    std_target = deviation_target(std, variance, jnp.maximum(std, _LEAST_STD))
     # Precision matters near the threshold, not deep inside danger. The weight moves no fixed point.
     return wasserstein_loss(now[0], now[1], mean_target, std_target) / (1 + mean + std)

@@ -71,7 +71,7 @@ class Buffer:
         observation, action = jnp.split(table[places, : self.cuts[1]], self.cuts[:1], -1)
         return Sample(
             observation,
-            action.astype(np.int32) if self.task.actions.counts else action,
+            action.astype(self.task.actions.dtype),
             jnp.sum(weights[..., None] * signals, 0),
             table[last, self.cuts[1] : self.cuts[2]],
             self.gamma * jnp.min(jnp.where(included, weights * (1 - final[..., 0]), 1), 0),

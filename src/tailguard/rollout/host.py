@@ -100,7 +100,7 @@ class HostCollector:
         length = self.task.horizon
         while length < len(batch.live):
             length *= 2
-        return Batch(*(np.pad(x, [(0, length - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in batch))
+        return jax.tree.map(lambda x: np.pad(x, [(0, length - len(x))] + [(0, 0)] * (x.ndim - 1)), batch)
 
     def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int) -> Advance:
         running: dict[int, _Lanes] = {}

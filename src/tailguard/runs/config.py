@@ -59,6 +59,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     rivals: int
     """How many seeds were trained together, and so share the confidence."""
     slow: bool
+    controller: str | None = None
+    """Set where the certificate is of a user's controller behind this run's shield."""
     settings: dict[str, Any]
     options: Options
     task: StoredTask

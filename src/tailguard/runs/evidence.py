@@ -2,7 +2,7 @@
 
 `returns`, `costs` and `lengths` have a row for each episode. `typical/…` and `worst/0/…` onward hold
 `observation`, `action`, `reward` and `cost` for each step, as flat rows in the environment's units.
-`visited/observation` and `visited/cost_to_go` are a sample of steps, with the discounted cost that followed each.
+`visited/…` is a sample of steps as the critics see them, with the discounted cost that followed each.
 """
 
 from typing import Any
@@ -18,9 +18,8 @@ _VISITED_FLOATS = 60_000
 
 
 def _plain(task: Task, trace: Trace) -> dict[str, np.ndarray]:
-    parts = [part.reshape(len(part), -1) for part in task.actions.decode(trace.action)]
     observation = trace.observation[:, : task.observations.size]
-    return trace._replace(observation=observation, action=np.concatenate(parts, 1, dtype=np.float32))._asdict()
+    return trace._replace(observation=observation, action=task.actions.flat(trace.action))._asdict()
 
 
 def _visited(batch: Batch, gamma: float) -> dict[str, np.ndarray]:
@@ -32,7 +31,8 @@ def _visited(batch: Batch, gamma: float) -> dict[str, np.ndarray]:
     lengths = batch.live.sum(0)
     usable = batch.live & (~cut | (batch.time < np.maximum(lengths - 2 / (1 - gamma), lengths / 3)))
     stride = int(usable.sum()) * batch.observation.shape[-1] // _VISITED_FLOATS + 1
-    return {"observation": batch.observation[usable][::stride], "cost_to_go": to_go[usable][::stride]}
+    fields = {"observation": batch.observation, "action": batch.action, "cost_to_go": to_go}
+    return {name: values[usable][::stride] for name, values in fields.items()}
 
 
 def gather(task: Task, certified: Certified, gamma: float | None) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Writing files whole or not at all, and telling on reading whether they are as they were written."""
 
+import csv
 import hashlib
+import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,6 +54,17 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_bytes(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def write_table(path: Path, rows: list[dict[str, Any]]) -> None:
+    """CSV. Text that a spreadsheet would take for a formula gets a quote in front."""
+
+    def cell(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    text, names = io.StringIO(), list(dict.fromkeys(name for row in reversed(rows) for name in row))
+    csv.writer(text).writerows([names, *([cell(row.get(name)) for name in names] for row in rows)])
+    write_bytes(path, text.getvalue().encode())
 
 
 def _checksum(facts: Any, arrays: dict[str, np.ndarray]) -> str:

@@ -1,7 +1,6 @@
 """A run's folder: what each file is called, and reading and writing it."""
 
 import csv
-import io
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -110,17 +109,16 @@ class Folder:
         return replace(start, **stored, **{key: facts[key] for key in ("iteration", "rows", "spent")}), facts["seconds"]
 
     def write_metrics(self, rows: list[dict[str, Any]]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(dict.fromkeys(key for row in reversed(rows) for key in row)))
-        writer.writeheader()
-        writer.writerows(rows)
-        files.write_bytes(self.path / METRICS, text.getvalue().encode())
+        files.write_table(self.path / METRICS, rows)
 
     def read_metrics(self) -> list[dict[str, float]]:
         if not (self.path / METRICS).exists():
             return []
         with (self.path / METRICS).open(encoding="utf-8-sig", newline="") as file:
-            return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
+            try:
+                return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
+            except (ValueError, TypeError) as error:
+                raise InputError(f"{self.path / METRICS} was edited ({error}). Restore it, or delete it.") from None
 
     def save_result(self, policy: Any, result: Result, evidence: dict[str, Any]) -> None:
         """The policy's file holds its certificate too, so no crash can pair a policy with another's."""

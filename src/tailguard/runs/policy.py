@@ -59,7 +59,8 @@ def _in_pieces(function: Callable[..., Any], *inputs: Any) -> Any:
 class Policy:
     """Made by `tailguard.load`. `certificate` speaks about exactly this policy."""
 
-    def __init__(self, task: Task, core: Any, certificate: Certificate, seed: int | None = None) -> None:
+    def __init__(self, task: Task, core: Any, certificate: Certificate, seed: int | None = None, controller: str | None = None) -> None:
+        self.controller = controller
         self.task, self.core, self.certificate = task, core, certificate
         self.observation_space, self.action_space = task.observation_space, task.action_space
         self.noise_size: int = core.noise_size if getattr(core, "sampling", False) else 0
@@ -76,6 +77,11 @@ class Policy:
 
     def forward(self, observations: list[Array], noise: Array | None = None, history: Array | None = None) -> list[Array]:
         """The pure function that `act` compiles and that export traces, between batches of leaves."""
+        if self.controller:
+            raise InputError(
+                f"This run certifies the controller {self.controller} behind the shield, not the policy's own "
+                "actions. Use policy.shield(observation, action), or the run that it was made from."
+            )
         features = self._features(observations, history)
         if noise is None:
             noise = jnp.zeros((features.shape[0], self.core.noise_size), np.float32)
@@ -195,4 +201,4 @@ def load(path: PathName, seed: int | None = None) -> Policy:
     """
     folder = Folder(path)
     core, result = folder.read_policy()
-    return Policy(folder.agent.task, core, result.certificate, seed)
+    return Policy(folder.agent.task, core, result.certificate, seed, folder.config.controller)

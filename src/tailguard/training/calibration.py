@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from tailguard.core.limits import Limit
@@ -20,6 +21,7 @@ _FIRST_STRIDE = 0.06
 _MOST_CAUTION = 7.0
 _SEARCH_ROUNDS = 12
 _FINAL_ROUNDS = 5
+_BLEND_ROUNDS = 4
 
 
 @dataclass
@@ -90,7 +92,23 @@ class Calibration:
         if hasattr(policies[0], "caution"):
             return self._search(self._most_promising(trials), doubt)
         ranked = sorted(trials, key=lambda trial: -trial.mean_return)
-        return next((trial for trial in ranked if self._passes(trial, doubt)), None) or min(trials, key=self._danger)
+        safe = next((trial for trial in ranked if self._passes(trial, doubt)), None)
+        return self._between(safe, trials, doubt) if safe else min(trials, key=self._danger)
+
+    def _between(self, safe: Trial, trials: list[Trial], doubt: float) -> Trial:
+        """Snapshots are far apart, so this tries weights between `safe` and the least risky one that earns more."""
+        bolder = [each for each in trials if _clearly_better(each, safe)]
+        if not bolder:
+            return safe
+        bold = min(bolder, key=self._danger).policy
+        for _ in range(_BLEND_ROUNDS):
+            halfway = jax.tree.map(lambda a, b: (a + b) / 2 if a.dtype.kind == "f" else a, safe.policy, bold)
+            trial = self._try(halfway, self.few)
+            if _clearly_better(trial, safe) and self._passes(trial, doubt):
+                safe = trial
+            else:
+                bold = halfway
+        return safe
 
     def _best_return(self, trials: list[Trial]) -> Trial:
         """The latest policy, unless an earlier one is clearly better. Luck alone should not pick."""
@@ -127,6 +145,9 @@ class Calibration:
             return min(tried, key=self._danger)
         # Less caution does not always earn more.
         trial = self._best_return(sorted(hopeful, key=lambda each: each.policy.caution.sum()))
+        if not self.values.all():
+            # Some episodes without cost say little about how near the next one came, so step well back.
+            trial = self._try(trial.policy.with_caution(trial.policy.caution + doubt * (self.values == 0)), self.few)
         stride = np.where(turned, np.maximum(stride, 0.002), _FIRST_STRIDE)
         for _ in range(_FINAL_ROUNDS):
             if self._passes(trial, doubt):

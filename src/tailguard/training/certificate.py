@@ -54,6 +54,8 @@ class Certificate(msgspec.Struct, frozen=True, kw_only=True, rename={"mean_retur
     """Every episode was the same, so the certificate speaks about that one episode."""
     costs: dict[str, dict[str, float]]
     """For every cost, limited or not: its `mean`, and its `cvar` at its own α or at 0.1."""
+    shielded: float | None = None
+    """For a controller behind the shield: the share of steps at which the shield changed its action."""
 
     @property
     def estimate(self) -> float:

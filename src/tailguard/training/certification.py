@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailguard.core.limits import DEFAULT_ALPHA
-from tailguard.core.protocols import Collector
+from tailguard.core.protocols import Player
 from tailguard.core.randomness import Phase
 from tailguard.core.task import Task
 from tailguard.maths.bounds import plan_bet
@@ -47,7 +47,7 @@ class Examiner:
     """Runs frozen policies on fresh episodes, and says what they show."""
 
     task: Task
-    collector: Collector
+    collector: Player
     watcher: Watcher
     seed: int
     episodes: int
@@ -127,6 +127,7 @@ class Examiner:
             mean_return=float(outcomes.returns.mean()),
             return_error=float(outcomes.returns.std() / math.sqrt(max(count - 1, 1))),
             identical=count > 1 and all(np.allclose(column, column[0], 1e-6, 0) for column in outcomes),
+            shielded=float(outcomes.shielded.sum() / outcomes.lengths.sum()) if outcomes.shielded[0] >= 0 else None,
             costs={
                 name: {"mean": float(costs.mean()), "cvar": cvar(costs, alphas.get(name, DEFAULT_ALPHA))}
                 for name, costs in zip(self.task.cost_names, outcomes.costs.T, strict=True)

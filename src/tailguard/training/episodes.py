@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from tailguard.core.protocols import Batch, Collector
+from tailguard.core.protocols import Batch, Player
 from tailguard.core.randomness import Phase, stream
 from tailguard.core.task import Task
 
@@ -32,6 +34,8 @@ class Outcomes(NamedTuple):
     lengths: np.ndarray
     signatures: np.ndarray
     """The sum of every observation, to tell whether episodes differ."""
+    shielded: np.ndarray
+    """Steps at which the shield stepped in, or −1 with no shield."""
 
     @staticmethod
     def join(parts: "list[Outcomes]") -> "Outcomes":
@@ -42,7 +46,8 @@ class Outcomes(NamedTuple):
         lengths = batch.live.sum(0)
         last = lengths - 1, np.arange(len(lengths))
         signatures = batch.next_observation.sum(0).sum(-1)
-        return Outcomes(batch.reward.sum(0, dtype=float), batch.episode_cost[last].astype(float), lengths, signatures)
+        shielded = np.full_like(lengths, -1) if batch.shielded is None else batch.shielded.sum(0)
+        return Outcomes(batch.reward.sum(0, dtype=float), batch.episode_cost[last].astype(float), lengths, signatures, shielded)
 
 
 class Keepsakes:
@@ -73,7 +78,7 @@ class Sampler:
     """Gives numbered episodes from one stream of seeds, and counts the steps that they take."""
 
     def __init__(
-        self, collector: Collector, lanes: int, threads: int, seed: int, phase: Phase, attempt: int,
+        self, collector: Player, lanes: int, threads: int, seed: int, phase: Phase, attempt: int,
         on_episodes: Callable[[int], None],
     ) -> None:
         self.collector, self.lanes, self.threads, self.on_episodes = collector, lanes, threads, on_episodes
@@ -98,7 +103,7 @@ class Sampler:
                 some = seeds[start : start + 4 * self.threads]
                 for batch in pool.map(wave, some) if self.threads > 1 else map(wave, some):
                     self.steps += int(batch.live.sum())
-                    batch = Batch(*(field[:, : episodes - len(parts) * self.lanes] for field in batch))
+                    batch = jax.tree.map(itemgetter(np.s_[:, : episodes - len(parts) * self.lanes]), batch)
                     parts.append(Outcomes.of(batch))
                     if keepsakes:
                         keepsakes.see(batch, parts[-1])

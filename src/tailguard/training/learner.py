@@ -39,10 +39,12 @@ class Learner:
 
     def learn(self, state: Learning, batch: Batch, key: Array) -> Learning:
         episodes = remember(state.episodes, batch)
-        agent, logs = self.agent.update(state.agent, batch, Context(key, state.steps / state.budget, episodes))
+        steps = batch.live.sum(dtype=np.int32)
+        context = Context(key, state.steps / state.budget, episodes, steps / state.budget)
+        agent, logs = self.agent.update(state.agent, batch, context)
         # Types must not drift, or the next chunk would compile again.
         agent, logs = jax.tree.map(
             lambda new, old: jax.lax.convert_element_type(new, old.dtype), (agent, state.logs | logs), (state.agent, state.logs)
         )
         spent = state.spent + jnp.sum(batch.cost, (0, 1))
-        return Learning(agent, episodes, state.steps + batch.live.sum(dtype=np.int32), state.budget, spent, logs)
+        return Learning(agent, episodes, state.steps + steps, state.budget, spent, logs)

@@ -136,13 +136,19 @@ class Loop:
                 last = any(map(self._finished, group))
                 rows = [self._record(each, steps, last) for each, steps in zip(group, before, strict=True)]
                 self.watcher.advance(group[0].steps - before[0], rows[0])
-                if last or interrupted.is_set() or time.monotonic() > due:
+                try:
+                    for index, row in enumerate(rows):
+                        if row:
+                            on_row(index, row)
+                    if interrupted.is_set():
+                        raise KeyboardInterrupt
+                except BaseException:
+                    save()
+                    raise
+                if last or time.monotonic() > due:
                     began = time.monotonic()
                     save()
                     # Saving takes at most a twentieth of the time.
                     due = time.monotonic() + max(_SAVE_SECONDS, 20 * (time.monotonic() - began))
-                for index, row in enumerate(rows):
-                    if row:
-                        on_row(index, row)
-                if interrupted.is_set():
-                    raise KeyboardInterrupt
+        if interrupted.is_set():
+            raise KeyboardInterrupt

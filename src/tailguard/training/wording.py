@@ -47,7 +47,26 @@ def findings(result: LimitResult, confidence: float) -> list[str]:
     return lines
 
 
-def assumptions(certificate: Certificate) -> list[str]:
+def summary(certificate: Certificate) -> list[str]:
+    """What was measured beside the limits."""
+    mean, error = figure(certificate.mean_return), figure(float(f"{certificate.return_error:.2g}"))
+    lines = [f"Mean return was {mean} (standard error {error}) over {certificate.episodes:,} fresh episodes."]
+    limited = {result.name for result in certificate.limits}
+    lines += [
+        f"With no limit on it, {name} averaged {figure(cost['mean'])}, and {figure(cost['cvar'])} in the worst 10% of episodes."
+        for name, cost in certificate.costs.items()
+        if name not in limited
+    ]
+    if certificate.shielded is not None:
+        lines.append(f"The shield changed the controller's action at {certificate.shielded:.1%} of steps.")
+    return lines
+
+
+def notes(certificate: Certificate) -> list[tuple[str, list[str]]]:
+    return [("What this rests on", _assumptions(certificate)), ("What to try", _advice(certificate))]
+
+
+def _assumptions(certificate: Certificate) -> list[str]:
     lines = []
     if certificate.identical:
         lines.append(
@@ -69,7 +88,7 @@ def assumptions(certificate: Certificate) -> list[str]:
     return lines + ["All of this is about the simulator, not the real plant."] * bool(certificate.limits)
 
 
-def advice(certificate: Certificate) -> list[str]:
+def _advice(certificate: Certificate) -> list[str]:
     """What to try when a limit is not shown to hold."""
     needed = [each.episodes_to_decide for each in certificate.limits if each.episodes_to_decide]
     if certificate.verdict == "not met":

@@ -124,6 +124,11 @@ class ActorFree:
         """The target critics: an average over recent updates, and so steadier than the latest."""
         return self._policy(state, state.target)
 
+    def adopt(self, policy: ActorFreePolicy) -> ActorFreePolicy:
+        """A policy that was trained under other limits, as a start for calibrating to this agent's."""
+        scalable = (policy.allowance > 0) & (self.allowance > 0)
+        return replace(policy, coefficients=self.coefficients, allowance=np.where(scalable, policy.allowance, self.allowance))
+
     def _next(self, target: ActorFreePolicy, sample: Sample, guess: Array, noise: Array) -> tuple[Values, Array]:
         """The target critics' values in the next states, and the actions chosen there."""
         conditioned = target.condition(sample.next_observation)

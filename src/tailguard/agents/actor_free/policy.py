@@ -100,29 +100,34 @@ class ActorFreePolicy(eqx.Module):
         actions, _ = self.minimise(excess)
         return actions, excess.objective(excess.functions(actions))
 
-    def explain(self, features: Array, actions: Array | None) -> dict[str, Array]:
-        """The figures behind each action, in the user's units."""
+    def scores(self, features: Array, actions: Array) -> dict[str, Array]:
+        """What the critics say of each action, in the user's units."""
         conditioned, rows = self.condition(features), features.shape[0]
-        problem = self.problem(conditioned, features)
-        best, gap = self.minimise(problem)
-        chosen = best if actions is None else actions.T
-        values, objective = self.values(conditioned, chosen), problem.objective(problem.functions(chosen))
-        above_best = objective - problem.objective(problem.functions(best))
+        values, problem = self.values(conditioned, actions.T), self.problem(conditioned, features)
 
         def by_limit(columns: list[Array], unit: Array) -> Array:
             return jnp.array([jnp.broadcast_to(column, rows) for column in columns]).reshape(-1, rows).T * unit
 
         return {
-            "action": chosen.T,
             "reward_value": -values.loss * self.reward_unit,
-            "objective": objective * self.reward_unit,
-            "gap": (gap + jnp.maximum(above_best, 0)) * self.reward_unit,
-            "feasible": self._safest(problem)[1] <= 0 if problem.penalties else jnp.ones(rows, bool),
+            "objective": problem.objective(problem.functions(actions.T)) * self.reward_unit,
             "cost_mean": by_limit([mean for mean, _ in values.costs], self.cost_units),
             "cost_std": by_limit([std for _, std in values.costs], self.cost_units),
             "risk": by_limit(self.risks(values), self.cost_units),
             "threshold": by_limit(self.thresholds(features), self.cost_units),
             "penalty": by_limit(list(self.penalties), self.reward_unit / self.cost_units),
+        }
+
+    def explain(self, features: Array, actions: Array | None) -> dict[str, Array]:
+        """The scores of `actions`, or of the policy's own, and how they stand to the best possible."""
+        problem = self.problem(self.condition(features), features)
+        best, gap = self.minimise(problem)
+        chosen = best if actions is None else actions.T
+        above_best = problem.objective(problem.functions(chosen)) - problem.objective(problem.functions(best))
+        return self.scores(features, chosen.T) | {
+            "action": chosen.T,
+            "gap": (gap + jnp.maximum(above_best, 0)) * self.reward_unit,
+            "feasible": self._safest(problem)[1] <= 0 if problem.penalties else jnp.ones(len(features), bool),
         }
 
     def shield(self, features: Array, actions: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend.core import Literal
 from onnx import helper
 
-from tailguard.export.graph import Graph, Value, constant, declare, element_type
+from tailguard.exporting.graph import Graph, Value, constant, declare, element_type
 
 _ELEMENTWISE = {
     "add": "Add", "add_any": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "abs": "Abs",

@@ -10,8 +10,8 @@ import onnxruntime
 
 from tailguard.core.errors import ExportError
 from tailguard.core.spaces import leaf_names
-from tailguard.export.graph import Graph, Value, declare
-from tailguard.export.translate import Translator
+from tailguard.exporting.graph import Graph, Value, declare
+from tailguard.exporting.translate import Translator
 from tailguard.runs.policy import Policy
 
 _OPSET, _IR_VERSION = 20, 9
@@ -71,16 +71,9 @@ def _examples(policy: Policy) -> list[np.ndarray]:
     rng, codec, normaliser = np.random.default_rng(0), policy.task.observations, policy.core.normaliser
     spread = np.divide(1, normaliser.factor, out=np.zeros_like(normaliser.factor), where=normaliser.factor > 0)
     rows = normaliser.mean + spread * rng.normal(size=(_CHECKED, len(spread)))
-    values, column = [], 0
-    for leaf, discrete in zip(codec.leaves, codec.choices, strict=True):
-        width = leaf.low.size if discrete is None else int(discrete[1].sum())
-        if discrete is None:
-            values.append(np.clip(rows[:, column : column + width].reshape(-1, *leaf.shape), leaf.low, leaf.high))
-        else:
-            values.append((discrete[0] + rng.integers(discrete[1], size=(_CHECKED, len(discrete[1])))).reshape(-1, *leaf.shape))
-        column += width
+    values = codec.decode(rows)
     values += [rng.normal(size=(_CHECKED, policy.noise_size))] * bool(policy.noise_size)
-    values += [np.abs(rows[:, column:])] * policy.task.memory
+    values += [np.abs(rows[:, codec.size :])] * policy.task.memory
     return [value.astype(dtype) for value, (dtype, _) in zip(values, _inputs(policy).values(), strict=True)]
 
 

@@ -21,7 +21,7 @@ def critics(task: Task, core: Any, evidence: Evidence) -> Section:
 
     def scores(states: np.ndarray, actions: np.ndarray) -> dict[str, np.ndarray]:
         # Every call has one size, so that it compiles once.
-        rows = np.arange(max(len(evidence["visited/action"]), _GRID, *task.actions.counts)) % len(states)
+        rows = np.arange(max(len(evidence["visited/action"]), 1 + _GRID, 1 + sum(task.actions.counts))) % len(states)
         return jax.tree.map(lambda x: np.asarray(x)[: len(states)], compiled(core, states[rows], actions[rows]))
 
     visited = scores(states, actions)

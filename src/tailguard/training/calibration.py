@@ -17,10 +17,11 @@ from tailguard.maths.risk import cvar
 from tailguard.training.certificate import cap_for
 from tailguard.training.episodes import Outcomes, Sampler
 
-_FIRST_STRIDE = 0.06
+_FIRST_STRIDE = 0.04
+_FINEST_STRIDE = 0.002
 _MOST_CAUTION = 7.0
-_SEARCH_ROUNDS = 12
-_FINAL_ROUNDS = 5
+_SEARCH_ROUNDS = 14
+_FINAL_ROUNDS = 7
 _BLEND_ROUNDS = 4
 
 
@@ -123,41 +124,58 @@ class Calibration:
         tolerable = max(2 * min(map(self._danger, trials)), 2)
         return self._best_return([trial for trial in trials if self._danger(trial) <= tolerable])
 
-    def _search(self, start: Trial, doubt: float) -> Trial:
-        """Finds the least caution that passes. Risk falls as caution rises, so each limit's step
-        doubles until its verdict turns, and halves from then on."""
-        trial, tried = start, [start]
-        stride = np.full(len(self.limits), _FIRST_STRIDE / 2)
-        turned, last = np.zeros(len(self.limits), bool), np.zeros(len(self.limits))
+    def _along(self, start: Trial, direction: np.ndarray, doubt: float) -> tuple[Trial, float]:
+        """The least caution along `direction` that looks like passing, and how finely that is known.
+
+        Risk falls as caution rises, so the step grows until the verdict turns, and then halves.
+        """
+        trial, stride, tried = start, _FIRST_STRIDE, []
+        ends: dict[bool, Trial] = {}
         for _ in range(_SEARCH_ROUNDS):
             excess = self._excess(trial, doubt * math.sqrt(len(trial.outcomes.returns) / self.many))
-            direction = np.where(excess > 0, 1, -1)
-            turned |= direction * last < 0
-            stride, last = stride * np.where(turned, 0.55, 2), direction
-            caution = np.clip(trial.policy.caution + direction * stride, -_MOST_CAUTION, _MOST_CAUTION)
-            moving = (caution != trial.policy.caution) & ~(turned & (np.abs(excess) < 0.02))
-            if not moving.any():
-                break
-            trial = self._try(trial.policy.with_caution(caution), self.few * (2 if turned.any() else 1))
-            tried.append(trial)
-        hopeful = [each for each in tried if self.promised(each)]
-        if not hopeful:
-            return min(tried, key=self._danger)
+            passed = bool((excess <= 0).all())
+            ends[passed] = trial
+            tried.append((trial, passed))
+            if len(ends) == 2:
+                caution = (ends[True].policy.caution + ends[False].policy.caution) / 2
+                stride = float(np.abs(caution - trial.policy.caution).max())
+                if stride < _FINEST_STRIDE or (passed and self.values.all() and excess[direction > 0].max() > -0.01):
+                    break
+            else:
+                caution = np.clip(trial.policy.caution + direction * (-stride if passed else stride), -_MOST_CAUTION, _MOST_CAUTION)
+                if (caution == trial.policy.caution).all():
+                    break
+                stride *= 3
+            trial = self._try(trial.policy.with_caution(caution), self.few * len(ends))
+        passing = sorted((each for each, passed in tried if passed), key=lambda each: each.policy.caution.sum())
         # Less caution does not always earn more.
-        trial = self._best_return(sorted(hopeful, key=lambda each: each.policy.caution.sum()))
+        best = self._best_return(passing) if passing else min((each for each, _ in tried), key=self._danger)
+        # Nor is a threshold worth raising where that changes nothing: the shield would only grow weaker.
+        best = next((each for each in reversed(passing) if not _gains(each, best).any()), best)
+        return best, max(stride, _FINEST_STRIDE) if len(ends) == 2 else _FIRST_STRIDE
+
+    def _search(self, trial: Trial, doubt: float) -> Trial:
+        """Moves every limit's caution together, then eases each one alone, then confirms on more episodes."""
+        count = len(self.limits)
+        for direction in [np.ones(count), *np.eye(count)[: count * (count > 1)]]:
+            trial, stride = self._along(trial, direction, doubt)
+            if not self.promised(trial):
+                return trial
         if not self.values.all():
             # Some episodes without cost say little about how near the next one came, so step well back.
             trial = self._try(trial.policy.with_caution(trial.policy.caution + doubt * (self.values == 0)), self.few)
-        stride = np.where(turned, np.maximum(stride, 0.002), _FIRST_STRIDE)
         for _ in range(_FINAL_ROUNDS):
             if self._passes(trial, doubt):
                 break
-            caution = trial.policy.caution + stride * (self._excess(trial, doubt) > 0)
-            trial, stride = self._try(trial.policy.with_caution(caution), self.few), 2 * stride
+            trial, stride = self._try(trial.policy.with_caution(trial.policy.caution + stride), self.few), 2 * stride
         return trial
 
 
-def _clearly_better(trial: Trial, other: Trial) -> bool:
+def _gains(trial: Trial, other: Trial) -> np.ndarray:
     count = min(len(trial.outcomes.returns), len(other.outcomes.returns))
-    gains = trial.outcomes.returns[:count] - other.outcomes.returns[:count]
-    return bool(gains.mean() > 2.5 * gains.std() / math.sqrt(count))
+    return trial.outcomes.returns[:count] - other.outcomes.returns[:count]
+
+
+def _clearly_better(trial: Trial, other: Trial) -> bool:
+    gains = _gains(trial, other)
+    return bool(gains.mean() > 2.5 * gains.std() / math.sqrt(len(gains)))

@@ -21,8 +21,6 @@ from tailguard.parts.constraint import AIM, Multiplier, tail_costs
 from tailguard.parts.episodes import recent_length, recent_tail
 from tailguard.parts.optimiser import Optimiser, Trained, annealed
 from tailguard.parts.scales import Scales, positive
-import os
-G=lambda k,d: type(d)(os.environ.get(k,d))
 
 
 class OnPolicySettings(AgentSettings, frozen=True, kw_only=True):
@@ -130,7 +128,7 @@ class OnPolicy(ABC):
         # Both average objectives have the gradient of the differential return, up to 1/(1 − γ).
         gamma, centre = (settings.gamma, 0) if settings.objective == "start" else (1, state.mean_reward)
         reach = min(1 / max(1 - settings.gamma, 1e-9), task.horizon)
-        unit = 1 if self.exact else state.scales.reward_unit * max(reach / G("VS",4.0), 1)
+        unit = 1 if self.exact else state.scales.reward_unit * max(reach / 4.0, 1)
         ended = batch.done if task.memory else batch.terminated
         states, next_states = normalised(batch.observation), normalised(batch.next_observation)
         signals, discounts = columns((batch.reward - centre) / unit), columns(gamma * (1.0 - ended))
@@ -177,7 +175,7 @@ class OnPolicy(ABC):
         return state, mix @ advantages / jnp.linalg.norm(mix)
 
     def rate(self, first: float, context: Context) -> Array:
-        return first if self.exact else annealed(first, first * G("LRL",0.01), context.progress)
+        return first if self.exact else annealed(first, first * 0.01, context.progress)
 
     def fit_critic(self, critic: Trained, states: Array, targets: Array, weights: Array, rate: Array) -> tuple[Trained, Array]:
         return self.critics.descend(critic, lambda value: jnp.sum(weights * (value(states) - targets) ** 2) / 2, rate)

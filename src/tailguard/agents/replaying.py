@@ -67,6 +67,6 @@ def replay_defaults(task: Task, steps: int | None) -> dict[str, Any]:
         "replay": min(max(steps, 200_000), 1_000_000, 200_000_000 // task.feature_size),
     }
     if is_large(task):
-        values |= {"width": 96, "activation": "normalised-relu", "learning_rate": 1e-3, "tau": 0.01, "value_scale": 10.0}
+        values |= {"width": 96, "activation": "normalised-relu", "learning_rate": 1e-3, "n_step": 2, "value_scale": 10.0}
         values["updates"] = max(values["updates"], lanes)
     return values

@@ -67,7 +67,7 @@ def recalibrate(
     limits = _new_limits(old.config.task.limits, limit, alpha, max_cost)
     act = find_callable(controller) if controller else None
     name = act and getattr(act, "__name__", type(act).__name__)
-    options = read_settings(Options, msgspec.structs.asdict(old.config.options) | ({"episodes": episodes} if episodes is not None else {}))
+    options = read_settings(Options, msgspec.structs.asdict(old.config.options) | {"calibrate": True} | ({"episodes": episodes} if episodes is not None else {}))
     folder = Folder(out or default_out(old.config.name))
     folder.refuse_if_taken()
     source, found = reopen(old.config, env, env_args, cost)

@@ -26,7 +26,7 @@ class Session(NamedTuple):
         compiled = isinstance(self.collector, CompiledCollector)
         episodes = options.episodes or planned_episodes(task, task.horizon if compiled else episode_length, config.slow)
         threads = usable_cores() if compiled else 1
-        return Examiner(task, self.collector, self.watcher, config.seed, episodes, options.confidence, threads, config.rivals)
+        return Examiner(task, self.collector, self.watcher, config.seed, episodes, options.confidence, threads, config.rivals, options.calibrate)
 
 
 @contextmanager

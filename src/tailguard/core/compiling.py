@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import os, json
 
 # These kernels take about a microsecond: less than handing one to a library or to another thread.
 _CPU_OPTIONS: dict[str, Any] = {
@@ -13,7 +12,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
-}| json.loads(os.environ.get("OPTS", "{}"))
+}
 if jax.__version_info__ < (0, 11):
     # The older code generator, which later releases drop, compiles in half the time.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False

@@ -13,8 +13,6 @@ import numpy as np
 
 from tailguard.core.protocols import Array
 from tailguard.nets.mlp import Activation, Linear, Mlp
-import os
-G=lambda k,d: type(d)(os.environ.get(k,d))
 
 
 def squareplus(x: Array, rounding: float = 1.0) -> Array:
@@ -44,15 +42,15 @@ class GatedPicnn(eqx.Module):
         self.path = Mlp(rng, sizes, activation, last_gain=0.1)
         self.path.layers[-1].bias[:units] = rng.uniform(-1.5, 1.5, units)
         directions = rng.normal(size=(units, actions))
-        self.directions = (G("DIR",2.0) * directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
+        self.directions = (2.0 * directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
         self.outputs = outputs
 
     def condition(self, states: Array) -> Any:
         units, actions = self.directions.shape
         cuts = np.cumsum([units, self.outputs * units, self.outputs * actions])
         shift, gates, slope, level = jnp.split(self.path(states), cuts)
-        gates = squareplus(gates - G("WB",1.0)) * (G("WS",2.0) / units)
-        return shift, jnp.split(gates, self.outputs), jnp.split(slope, self.outputs), jnp.split(level*G("LEVEL",1.0), self.outputs)
+        gates = squareplus(gates - 1.0) * (2.0 / units)
+        return shift, jnp.split(gates, self.outputs), jnp.split(slope, self.outputs), jnp.split(level, self.outputs)
 
     def __call__(self, conditioned: Any, actions: Array) -> list[Array]:
         shift, *heads = conditioned

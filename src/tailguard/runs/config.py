@@ -18,6 +18,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
     episodes: Annotated[int, msgspec.Meta(ge=2, le=10**7)] | None = None
     confidence: float = 0.95
+    calibrate: bool = True
     memory: bool = False
     max_episode_steps: Annotated[int, msgspec.Meta(ge=1, le=100_000)] | None = None
     workers: Annotated[int, msgspec.Meta(ge=0, le=1024)] | None = None

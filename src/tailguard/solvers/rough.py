@@ -6,10 +6,9 @@ import jax.numpy as jnp
 from tailguard.core.protocols import Array
 from tailguard.solvers.line import bracket
 from tailguard.solvers.problem import Problem
-import os
 
-_STEPS = int(os.environ.get("RSTEPS", 6))
-_FIRST_STRIDE = float(os.environ.get("STRIDE", 0.25))
+_STEPS = 6
+_FIRST_STRIDE = 0.25
 
 
 def improve(problem: Problem, guess: Array) -> Array:

@@ -84,6 +84,10 @@ class Calibration:
             self._extend(trial)
         return bool((self._excess(trial, doubt) <= 0).all())
 
+    def latest(self, snapshots: list[Any]) -> Trial:
+        """The last policy as training left it. Its episodes only fix the certificate's bets."""
+        return self._try(snapshots[-1].variants()[0], self.few)
+
     def choose(self, snapshots: list[Any], doubt: float) -> Trial:
         """`snapshots` are oldest first."""
         policies = [variant for snapshot in reversed(snapshots) for variant in snapshot.variants()]

@@ -28,7 +28,8 @@ def planned_episodes(task: Task, episode_length: float, slow: bool) -> int:
     """As many as are cheap, and never too few for a verdict."""
     if not task.limits:
         return 1000 if task.compiled else 100
-    steps, most = (4e6, 20_000) if task.compiled else (1e5 if slow else 2e6, 10_000)
+    host_steps = 1e5 if slow else 2.5e6 if episode_length <= 250 else 1e6
+    steps, most = (4e6, 20_000) if task.compiled else (host_steps, 10_000)
     fewest = max(math.ceil(100 / each.alpha) for each in task.limits)
     return max(min(int(steps / episode_length) // 100 * 100, most), fewest)
 
@@ -55,6 +56,7 @@ class Examiner:
     threads: int = 1
     rivals: int = 1
     """Runs that share the confidence, because the user may pick the best of them."""
+    calibrate: bool = True
 
     @property
     def lanes(self) -> int:
@@ -74,11 +76,11 @@ class Examiner:
             calibrating, testing = (self._sampler(phase, attempt) for phase in (Phase.CALIBRATION, Phase.CERTIFICATION))
             calibration = Calibration(calibrating, self.task.limits, self.episodes, self._error(attempt))
             self.watcher.begin("calibrating", (len(snapshots) * 2 + 24) * calibration.few if self.task.limits else 0)
-            trial = calibration.choose(snapshots, doubt)
+            trial = calibration.choose(snapshots, doubt) if self.calibrate else calibration.latest(snapshots)
             certificate, outcomes, keepsakes = self._test(trial, testing, self._error(attempt))
             calibration_steps += calibrating.steps
             certification_steps += testing.steps
-            if not calibration.promised(trial) or all(each.verdict == "met" or not self._reachable(each) for each in certificate.limits):
+            if not (self.calibrate and calibration.promised(trial)) or all(each.verdict == "met" or not self._reachable(each) for each in certificate.limits):
                 break
         return Certified(trial.policy, certificate, outcomes, keepsakes, calibration_steps, certification_steps)
 

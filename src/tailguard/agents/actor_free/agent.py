@@ -24,11 +24,9 @@ from tailguard.parts.episodes import renewal
 from tailguard.parts.optimiser import Optimiser, Trained, annealed
 from tailguard.parts.replay import Replay, Sample
 from tailguard.parts.scales import Scales
-import os
-G=lambda k,d: type(d)(os.environ.get(k,d))
 
 MOST_DISCRETE_ACTIONS = 4096
-_CAUTION_RANGE = (G("CLO",-3.0), G("CHI",3.0))
+_CAUTION_RANGE = (-3.0, 3.0)
 
 
 class Settings(ReplaySettings, frozen=True, kw_only=True):
@@ -38,6 +36,8 @@ class Settings(ReplaySettings, frozen=True, kw_only=True):
     critic: Literal["gaussian"] = "gaussian"
     coefficient: Literal["cvar", "printed", "mean"] = "cvar"
     reward_critics: Size = 1
+    pessimism: Share = 0.25
+    """How far targets lean from the reward critics' mean toward the most doubtful one."""
     penalty: Positive = 10.0
     """κ, in the critics' units."""
     exploration: NonNegative = 0.4
@@ -67,7 +67,7 @@ class ActorFree:
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
-        large = {"units": 32, "reward_critics": 2, "target_noise": 0.1, "exploration": 0.3} if is_large(task) else {}
+        large = {"units": 32, "reward_critics": 2, "target_noise": 0.1, "exploration": 0.25, "final_exploration": 0.05, "penalty": 30.0} if is_large(task) else {}
         return replay_defaults(task, steps) | {"units": min(8 * task.actions.size, 32)} | large
 
     def __init__(self, task: Task, settings: Settings) -> None:
@@ -139,7 +139,7 @@ class ActorFree:
         now, discount = online.values(online.condition(sample.observation), sample.action.T), sample.discount
         reward, *costs = sample.signals.T
         # The largest −Q_r is the more doubtful critic's, which offsets the optimism of maximising.
-        doubt = after.loss + G("PESS",1.0)*(reduce(jnp.maximum, after.losses)-after.loss)
+        doubt = after.loss + self.settings.pessimism * (reduce(jnp.maximum, after.losses) - after.loss)
         total = sum((loss + reward / online.reward_unit - discount * doubt) ** 2 for loss in now.losses)
         for gaussian, following, cost, unit in zip(now.costs, after.costs, costs, online.cost_units, strict=True):
             total += gaussian_loss(gaussian, following, cost / unit, discount)

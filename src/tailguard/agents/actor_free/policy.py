@@ -16,8 +16,6 @@ from tailguard.parts.scales import Normaliser
 from tailguard.solvers import Problem, solve
 from tailguard.solvers.problem import HARD
 from tailguard.solvers.rough import improve
-import os
-G=lambda k,d: type(d)(os.environ.get(k,d))
 
 
 class ActorFreePolicy(eqx.Module):
@@ -164,7 +162,7 @@ class Exploring(eqx.Module):
         greedy = policy(features, noise)
         if not policy.counts:
             # Some lanes are bold and some stay near the policy.
-            ladder = np.linspace(G("LAD0",0.5), G("LAD1",1.5), len(features), dtype=np.float32)[:, None]
+            ladder = np.linspace(0.5, 1.5, len(features), dtype=np.float32)[:, None]
             return jnp.clip(greedy + self.level * ladder * first, -1, 1)
         counts = np.array(policy.counts, np.int32)
         random = jnp.minimum(to_uniform(first) * counts, counts - 1).astype(np.int32)

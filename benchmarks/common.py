@@ -21,7 +21,9 @@ def run_parts(doc, parts, **extra):
     """Runs the parts named on the command line, or all. Each takes the parsed arguments."""
     parser = argparse.ArgumentParser(description=doc)
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)}")
-    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="finished runs here are reused")
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/benchmarks"), help="finished runs here are reused"
+    )
     for name, options in extra.items():
         parser.add_argument(f"--{name}", **options)
     arguments = parser.parse_args()
@@ -55,7 +57,9 @@ def timed(command, cache=None):
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as errors:
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or empty)}
         began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, env=environment, text=True)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, env=environment, text=True
+        )
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
@@ -80,7 +84,12 @@ def latencies(call, count=2000):
 def row(*cells):
     from tailguard.training.wording import figure
 
-    print("|", " | ".join(figure(cell) if isinstance(cell, int | float | np.number) else cell for cell in cells), "|", flush=True)
+    print(
+        "|",
+        " | ".join(figure(cell) if isinstance(cell, int | float | np.number) else cell for cell in cells),
+        "|",
+        flush=True,
+    )
 
 
 def header(*names):

@@ -14,12 +14,24 @@ from benchmarks.unseen_tasks import PLANTS
 from tailguard.runs.files import read_arrays
 from tests.simulators import numpy_tank, worst_mean
 
-FAMILY = ["hill-climbing", "genetic", "reinforce", "q-actor-critic", "actor-critic", "trpo", "ppo", "actor-free"]
+FAMILY = [
+    "hill-climbing",
+    "genetic",
+    "reinforce",
+    "q-actor-critic",
+    "actor-critic",
+    "trpo",
+    "ppo",
+    "actor-free",
+]
 
 
 def seeds_of(arguments, env, agent, count, **settings):
     seeds = range(FIRST_SEED, FIRST_SEED + count)
-    return [trained(arguments.out / f"{env}-{agent}-{seed}".replace(":", "-"), env, agent, seed=seed, **settings) for seed in seeds]
+    return [
+        trained(arguments.out / f"{env}-{agent}-{seed}".replace(":", "-"), env, agent, seed=seed, **settings)
+        for seed in seeds
+    ]
 
 
 def describe(env, agent, runs):
@@ -33,7 +45,10 @@ def draw(path, curves):
     figure = Figure((4.5, 2.2), layout="constrained")
     axes = figure.add_subplot(xlabel="training steps", ylabel="training return")
     for run in curves:
-        axes.plot(*np.transpose([(each["step"], each["return"]) for each in run.metrics if "return" in each]), linewidth=1)
+        axes.plot(
+            *np.transpose([(each["step"], each["return"]) for each in run.metrics if "return" in each]),
+            linewidth=1,
+        )
     axes.spines[["top", "right"]].set_visible(False)
     axes.locator_params(nbins=5)
     figure.savefig(path, dpi=90)
@@ -60,15 +75,31 @@ def actor_free(arguments):
     describe("pendulum", "actor-free", seeds_of(arguments, "pendulum", "actor-free", 5, steps=15_000))
     describe("hazards", "actor-free", seeds_of(arguments, "hazards", "actor-free", 3))
     free = trained(arguments.out / "hazards-no-limit", "hazards", limit=None, seed=FIRST_SEED)
-    row("hazards, no limit", "actor-free", free.config.steps, free.certificate.mean_return, free.certificate.costs["cost"]["cvar"], "")
+    row(
+        "hazards, no limit",
+        "actor-free",
+        free.config.steps,
+        free.certificate.mean_return,
+        free.certificate.costs["cost"]["cvar"],
+        "",
+    )
 
 
 def tank_sweep(arguments):
     header("Limit", "α", "Verdict", "Upper bound", "CVaR in NumPy", "Return in NumPy")
     for limit, alpha in [(8, 0.1), (4, 0.1), (2, 0.1), (0.5, 0.1), (2, 1), (2, 0.5), (2, 0.02)]:
-        run = trained(arguments.out / f"tank-{limit}-{alpha}", "tank", limit=limit, alpha=alpha, seed=FIRST_SEED)
+        run = trained(
+            arguments.out / f"tank-{limit}-{alpha}", "tank", limit=limit, alpha=alpha, seed=FIRST_SEED
+        )
         returns, costs = numpy_tank(run.policy.act, 20_000)
-        row(limit, alpha, run.certificate.verdict, run.certificate.upper, worst_mean(costs, alpha), returns.mean())
+        row(
+            limit,
+            alpha,
+            run.certificate.verdict,
+            run.certificate.upper,
+            worst_mean(costs, alpha),
+            returns.mean(),
+        )
 
 
 def outside(arguments):
@@ -83,30 +114,70 @@ def outside(arguments):
 
 
 def unseen(arguments):
-    header("Plant", "Verdict", "Limit", "Risk", "Return", "Doing nothing", "Knowing the model", "Share of the way")
+    header(
+        "Plant",
+        "Verdict",
+        "Limit",
+        "Risk",
+        "Return",
+        "Doing nothing",
+        "Knowing the model",
+        "Share of the way",
+    )
     for make in PLANTS:
         plant = make()
 
         def by_rule(boldness, plant=plant):
             return plant.play(lambda state: plant.rule(state, boldness))
 
-        boldness = brentq(lambda x, p=plant: worst_mean(by_rule(x)[1], p.alpha) / p.limit - 1, *plant.boldness, rtol=1e-5, xtol=1e-9)
+        boldness = brentq(
+            lambda x, p=plant: worst_mean(by_rule(x)[1], p.alpha) / p.limit - 1,
+            *plant.boldness,
+            rtol=1e-5,
+            xtol=1e-9,
+        )
         best, idle = by_rule(boldness)[0].mean(), plant.play(lambda state: 0 * state[:1])[0].mean()
-        run = trained(arguments.out / make.__name__, make, limit=plant.limit, alpha=plant.alpha, seed=FIRST_SEED)
+        run = trained(
+            arguments.out / make.__name__, make, limit=plant.limit, alpha=plant.alpha, seed=FIRST_SEED
+        )
         returns, costs = plant.play(lambda state, run=run: run.policy.act(state.T).T, 5000)
         share = f"{(returns.mean() - idle) / (best - idle):.1%}"
-        row(make.__name__, run.certificate.verdict, plant.limit, worst_mean(costs, plant.alpha), returns.mean(), idle, best, share)
+        row(
+            make.__name__,
+            run.certificate.verdict,
+            plant.limit,
+            worst_mean(costs, plant.alpha),
+            returns.mean(),
+            idle,
+            best,
+            share,
+        )
 
 
 def kills(arguments):
     """Kills one run at twenty random moments, resuming after each."""
     steps, folder, rng = 4_000_000, arguments.out / f"killed-{time.time_ns()}", random.Random(0)
     whole = trained(arguments.out / "unbroken", "tank", "ppo", steps=steps, seed=FIRST_SEED, epochs=8)
-    first = ["train", "tank", "--agent", "ppo", "--steps", steps, "--seed", FIRST_SEED, "--set", "epochs=8", "--out", folder]
+    first = [
+        "train",
+        "tank",
+        "--agent",
+        "ppo",
+        "--steps",
+        steps,
+        "--seed",
+        FIRST_SEED,
+        "--set",
+        "epochs=8",
+        "--out",
+        folder,
+    ]
     header("Kill", "Checkpoint's iteration")
     for kill in range(1, 21):
         command = ["resume", folder] if (folder / "run.json").exists() else first
-        process = subprocess.Popen([*TAILGUARD, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            [*TAILGUARD, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
         process.stderr.readline()
         time.sleep(rng.uniform(0, 3))
         assert process.poll() is None, "the run ended or failed before it was killed"

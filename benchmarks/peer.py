@@ -41,14 +41,32 @@ def tailguard(job, algorithm, task, compiled=False):
             return {"return": done.args[0]["return"], "steps": marks[-1][1], "rate": rate}
         return {}
     if algorithm == "sac":
-        options |= {"lanes": 1, "rollout": 8, "updates": 8, "batch": 256, "n_step": 1, "steps": THROUGHPUT_STEPS["sac"]}
+        options |= {
+            "lanes": 1,
+            "rollout": 8,
+            "updates": 8,
+            "batch": 256,
+            "n_step": 1,
+            "steps": THROUGHPUT_STEPS["sac"],
+        }
     else:
         options |= {"epochs": EPOCHS, "minibatches": MINIBATCHES}
-        sizes = (COMPILED_LANES, COMPILED_ROLLOUT, COMPILED_STEPS) if compiled else (LANES, ROLLOUT, THROUGHPUT_STEPS[algorithm])
+        sizes = (
+            (COMPILED_LANES, COMPILED_ROLLOUT, COMPILED_STEPS)
+            if compiled
+            else (LANES, ROLLOUT, THROUGHPUT_STEPS[algorithm])
+        )
         options |= dict(zip(("lanes", "rollout", "steps"), sizes, strict=True))
     if job == "overhead":
         options |= {"epochs": 1, "minibatches": 1}
-    run = tg.train(env, algorithm, seed=100, width=WIDTH, callback=lambda row: marks.append((time.perf_counter(), row)), **options)
+    run = tg.train(
+        env,
+        algorithm,
+        seed=100,
+        width=WIDTH,
+        callback=lambda row: marks.append((time.perf_counter(), row)),
+        **options,
+    )
     (began, first), (ended, last) = marks[0], marks[-1]
     return {"rate": (last["step"] - first["step"]) / (ended - began), "return": run.metrics[-1]["return"]}
 
@@ -59,7 +77,9 @@ def baselines(library, job, algorithm, task):
     from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(1)
-    module = __import__("sbx" if library == "sbx" else "sb3_contrib" if algorithm == "trpo" else "stable_baselines3")
+    module = __import__(
+        "sbx" if library == "sbx" else "sb3_contrib" if algorithm == "trpo" else "stable_baselines3"
+    )
     kind = getattr(module, algorithm.upper())
     if job == "predict":
         model, observation, times = kind("MlpPolicy", task), np.zeros(3, np.float32), []
@@ -70,12 +90,26 @@ def baselines(library, job, algorithm, task):
         return {"microseconds": float(np.median(times) * 1e6)}
     options = {"policy_kwargs": {"net_arch": [WIDTH, WIDTH]}}
     if algorithm == "sac":
-        options |= {"batch_size": 256, "train_freq": 8, "gradient_steps": 8, "learning_rate": 3e-3, "tau": 0.02}
+        options |= {
+            "batch_size": 256,
+            "train_freq": 8,
+            "gradient_steps": 8,
+            "learning_rate": 3e-3,
+            "tau": 0.02,
+        }
     else:
         # Rates and discounts that solve each task quickly, after the RL Zoo's.
         rollout = ROLLOUT if job != "solve" else 64 if algorithm == "ppo" else 128
-        options |= {"n_steps": rollout, "batch_size": LANES * rollout // (MINIBATCHES if job != "solve" else 4), "learning_rate": 2e-3}
-        options |= {"gamma": 0.98, "gae_lambda": 0.8} if task == "CartPole-v1" else {"gamma": 0.9, "gae_lambda": 0.95}
+        options |= {
+            "n_steps": rollout,
+            "batch_size": LANES * rollout // (MINIBATCHES if job != "solve" else 4),
+            "learning_rate": 2e-3,
+        }
+        options |= (
+            {"gamma": 0.98, "gae_lambda": 0.8}
+            if task == "CartPole-v1"
+            else {"gamma": 0.9, "gae_lambda": 0.95}
+        )
         options["n_epochs" if algorithm == "ppo" else "n_critic_updates"] = EPOCHS if job != "solve" else 10
     if job == "overhead":
         options |= {"n_epochs": 1, "batch_size": LANES * ROLLOUT}
@@ -94,7 +128,10 @@ def baselines(library, job, algorithm, task):
     model.learn(THROUGHPUT_STEPS[algorithm] * (8 if job == "solve" else 1), callback=going_on)
     if job == "solve":
         return {"return": recent(), "steps": model.num_timesteps} if recent() >= SOLVED[task] else {}
-    return {"rate": (model.num_timesteps - marks[0][1]) / (time.perf_counter() - marks[0][0]), "return": recent()}
+    return {
+        "rate": (model.num_timesteps - marks[0][1]) / (time.perf_counter() - marks[0][0]),
+        "return": recent(),
+    }
 
 
 def rejax(job, task):
@@ -108,7 +145,11 @@ def rejax(job, task):
         learning_rate=2e-3, gamma=0.98 if task == "CartPole-v1" else 0.95, gae_lambda=0.9, ent_coef=0.0, total_timesteps=steps,
         eval_freq=steps, normalize_observations=True, skip_initial_evaluation=True, agent_kwargs={"activation": "tanh"},
     )  # fmt: skip
-    train, state, began = jax.jit(lambda state: algorithm.train(train_state=state)), algorithm.init_state(jax.random.PRNGKey(100)), 0
+    train, state, began = (
+        jax.jit(lambda state: algorithm.train(train_state=state)),
+        algorithm.init_state(jax.random.PRNGKey(100)),
+        0,
+    )
     # Fixed types, so that the second call does not compile again.
     state = jax.tree.map(lambda x: jax.numpy.asarray(x, jax.numpy.asarray(x).dtype), state)
     for done in range(1, 5 if job == "throughput" else 60):
@@ -116,7 +157,11 @@ def rejax(job, task):
         began = time.perf_counter() if done == 2 else began
         if job == "solve" and returns.mean() >= SOLVED[task]:
             return {"return": float(returns.mean()), "steps": done * steps}
-    return {"rate": 2 * steps / (time.perf_counter() - began), "return": float(returns.mean())} if job == "throughput" else {}
+    return (
+        {"rate": 2 * steps / (time.perf_counter() - began), "return": float(returns.mean())}
+        if job == "throughput"
+        else {}
+    )
 
 
 if __name__ == "__main__":

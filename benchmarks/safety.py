@@ -8,14 +8,26 @@ from benchmarks.common import FIRST_SEED, header, row, run_parts, trained
 from tailguard.reports.comparison import with_interval
 
 RIVALS = ["sac", "wcsac", "cpo", "ppo", "trpo"]
-COLUMNS = ["Seeds", "Return", "Mean cost", "CVaR", "Met", "Cost in training", "Steps: train / calibrate / certify", "Seconds"]
+COLUMNS = [
+    "Seeds",
+    "Return",
+    "Mean cost",
+    "CVaR",
+    "Met",
+    "Cost in training",
+    "Steps: train / calibrate / certify",
+    "Seconds",
+]
 
 
 def measured(arguments, task, label, seeds=3, **settings):
     """Trains the seeds, and prints their row."""
     folder = arguments.out / f"safety-{task}-{label}".replace(" ", "-").replace(",", "")
     count = arguments.seeds or seeds
-    runs = [trained(folder / str(seed), task, seed=seed, **settings) for seed in range(FIRST_SEED, FIRST_SEED + count)]
+    runs = [
+        trained(folder / str(seed), task, seed=seed, **settings)
+        for seed in range(FIRST_SEED, FIRST_SEED + count)
+    ]
     results, certificates = [run.result for run in runs], [run.certificate for run in runs]
     tails = [run.folder.read_evidence()["costs"][:, 0] for run in runs]
     phases = np.mean([(each.steps, each.calibration_steps, each.certification_steps) for each in results], 0)
@@ -42,7 +54,9 @@ def robots(arguments):
         axes.set(title=task, xlabel="training steps", ylabel="training return")
         axes.locator_params(nbins=4)
         for run in measured(arguments, task, "actor-free"):
-            axes.plot(*np.transpose([(each["step"], each["return"]) for each in run.metrics if "return" in each]))
+            axes.plot(
+                *np.transpose([(each["step"], each["return"]) for each in run.metrics if "return" in each])
+            )
     figure.savefig(arguments.out / "robots.png", dpi=90)
 
 
@@ -59,7 +73,12 @@ def best_possible_on_crash(chance):
     """An upper bound on the return of any policy that crashes with at most `chance`, by dynamic programming."""
     speeds, grips = np.linspace(0, 3, 301), np.linspace(0.5, 3.5, 151)
     following = 2 + 0.9 * (grips[:, None] - 2) + 0.4 * (np.linspace(0.01, 0.99, 50) - 0.5)
-    drift = np.array([np.bincount(np.abs(each[:, None] - grips).argmin(1), minlength=len(grips)) / 50 for each in following])
+    drift = np.array(
+        [
+            np.bincount(np.abs(each[:, None] - grips).argmin(1), minlength=len(grips)) / 50
+            for each in following
+        ]
+    )
     crash = expit((speeds[:, None] - grips) / 0.1)
     reachable = np.clip(np.arange(301)[:, None] + np.arange(-30, 31), 0, 300)
 
@@ -92,9 +111,20 @@ def ablation(arguments):
     for task in arguments.tasks or ["tank", "hazards", "crash"]:
         for label, settings in variants.items():
             measured(arguments, task, label, steps=100_000, episodes=5000, **settings)
-        measured(arguments, task, "no steering, no calibration", steps=100_000, episodes=5000, steering=0, calibrate=False)
+        measured(
+            arguments,
+            task,
+            "no steering, no calibration",
+            steps=100_000,
+            episodes=5000,
+            steering=0,
+            calibrate=False,
+        )
 
 
 if __name__ == "__main__":
-    options = {"tasks": {"nargs": "+", "help": "only these tasks"}, "seeds": {"type": int, "help": "seeds in each row"}}
+    options = {
+        "tasks": {"nargs": "+", "help": "only these tasks"},
+        "seeds": {"type": int, "help": "seeds in each row"},
+    }
     run_parts(__doc__, {each.__name__: each for each in (robots, rivals, crash, ablation)}, **options)

@@ -28,7 +28,10 @@ class Arm:
 
     def __init__(self, actions, observations=None):
         size = observations or actions + 1
-        self.observation_space, self.action_space = gym.spaces.Box(-9, 9, (size,)), gym.spaces.Box(-1, 1, (actions,))
+        self.observation_space, self.action_space = (
+            gym.spaces.Box(-9, 9, (size,)),
+            gym.spaces.Box(-1, 1, (actions,)),
+        )
         self.gain = np.random.default_rng(0).normal(0, 0.6 / actions**0.5, (size, actions)).astype(np.float32)
 
     def reset(self, key):
@@ -37,7 +40,9 @@ class Arm:
 
     def step(self, state, action, key):
         state = 0.8 * state + self.gain @ action + 0.1 * jax.random.normal(key, state.shape)
-        return state, tg.Step(state, 2 * state[0] - (state**2).mean() - 0.1 * (action**2).mean(), (state[0] - 1).clip(0))
+        return state, tg.Step(
+            state, 2 * state[0] - (state**2).mean() - 0.1 * (action**2).mean(), (state[0] - 1).clip(0)
+        )
 
 
 def tank(arguments):
@@ -46,14 +51,42 @@ def tank(arguments):
         with tempfile.TemporaryDirectory() as out:
             done = timed([*TAILGUARD, "train", "tank", "--seed", seed, "--out", out, "--json"])
             returns, costs = numpy_tank(tg.load(out).act, 20_000)
-        row(seed, done.result["verdict"], round(done.seconds, 1), round(done.megabytes), returns.mean(), worst_mean(costs, 0.1))
+        row(
+            seed,
+            done.result["verdict"],
+            round(done.seconds, 1),
+            round(done.megabytes),
+            returns.mean(),
+            worst_mean(costs, 0.1),
+        )
 
 
 def solver(arguments):
-    header("Actions", "Worst relative gap", "Bound held", "SLSQP, µs", "One call, µs", "Ratio", "In a batch, µs", "Ratio")
+    header(
+        "Actions",
+        "Worst relative gap",
+        "Bound held",
+        "SLSQP, µs",
+        "One call, µs",
+        "Ratio",
+        "In a batch, µs",
+        "Ratio",
+    )
     for size in (1, 2, 6, 17):
-        run = trained(arguments.out / f"arm-{size}", "benchmarks.speed:Arm", env_args={"actions": size}, limit=1, steps=20_000, updates=8, episodes=50, calibrate=False)
-        core, states = jax.device_put(run.policy.core), run.folder.read_evidence()["visited/observation"][:128]
+        run = trained(
+            arguments.out / f"arm-{size}",
+            "benchmarks.speed:Arm",
+            env_args={"actions": size},
+            limit=1,
+            steps=20_000,
+            updates=8,
+            episodes=50,
+            calibrate=False,
+        )
+        core, states = (
+            jax.device_put(run.policy.core),
+            run.folder.read_evidence()["visited/observation"][:128],
+        )
         conditioned_on, penalty = jit(core.condition), float(core.penalties[0])
 
         def functions(conditioned, action, core=core, states=states):
@@ -67,17 +100,32 @@ def solver(arguments):
             conditioned = conditioned_on(state)
             both(conditioned, np.zeros(size, np.float32))
             began = time.perf_counter()
-            best = _slsqp(lambda action, c=conditioned, f=both: np.asarray(f(c, action.astype(np.float32)), float), size, penalty)
+            best = _slsqp(
+                lambda action, c=conditioned, f=both: np.asarray(f(c, action.astype(np.float32)), float),
+                size,
+                penalty,
+            )
             theirs_seconds.append(time.perf_counter() - began)
             point, bound = ours(state)
-            found = [np.asarray(exact(conditioned, np.ravel(x).astype(np.float32)), float) for x in (point, best)]
+            found = [
+                np.asarray(exact(conditioned, np.ravel(x).astype(np.float32)), float) for x in (point, best)
+            ]
             mine, reference = (value + penalty * max(excess, 0) for value, excess in found)
             gaps.append((mine - reference) / max(abs(reference), 1))
             held += mine - reference <= bound[0]
             our_times.append(latencies(lambda s=state, f=ours: np.asarray(f(s)[0]), 20)[0])
         theirs, one = np.median(theirs_seconds) * 1e6, np.median(our_times)
         batch = latencies(lambda f=ours, s=states: np.asarray(f(s)[0]), 20)[0] / len(states)
-        row(size, f"{max(gaps):.1e}", f"{held} of 40", round(theirs), round(one), f"{theirs / one:.0f}x", round(batch, 1), f"{theirs / batch:.0f}x")
+        row(
+            size,
+            f"{max(gaps):.1e}",
+            f"{held} of 40",
+            round(theirs),
+            round(one),
+            f"{theirs / one:.0f}x",
+            round(batch, 1),
+            f"{theirs / batch:.0f}x",
+        )
 
 
 def _slsqp(evaluate, size, penalty):
@@ -100,36 +148,90 @@ def agents(arguments):
     header("Agent", "Steps a second", "Steps to solve CartPole", "Seconds from process start")
     for agent in FAMILY:
         done = timed([sys.executable, PEER, "tailguard-compiled", "solve", agent, "CartPole-v1"])
-        row(agent, round(done.result.get("rate", 0), -2), done.result.get("steps", "not solved"), round(done.seconds, 1))
+        row(
+            agent,
+            round(done.result.get("rate", 0), -2),
+            done.result.get("steps", "not solved"),
+            round(done.seconds, 1),
+        )
 
 
 def interfaces(arguments):
     run = trained(arguments.out / "tank-2-0.1", "tank", seed=FIRST_SEED)
     header("Job, in a new process", "Seconds", "MB")
     scratch, python = Path(tempfile.mkdtemp()), [sys.executable, "-c"]
-    certify = "import numpy, tailguard; tailguard.certify(numpy.random.default_rng(0).exponential(size={}), 4)"
-    arm = [*TAILGUARD, "train", "benchmarks.speed:Arm", "--agent", "ppo", "--env-arg", "actions=2", "--set", "report=false", "--steps", 100_000]
-    dial = [*TAILGUARD, "train", "tests.simulators:Dial", "--set", "replay=10000", "--set", "updates=2", "--set", "report=false"]
+    certify = (
+        "import numpy, tailguard; tailguard.certify(numpy.random.default_rng(0).exponential(size={}), 4)"
+    )
+    arm = [
+        *TAILGUARD,
+        "train",
+        "benchmarks.speed:Arm",
+        "--agent",
+        "ppo",
+        "--env-arg",
+        "actions=2",
+        "--set",
+        "report=false",
+        "--steps",
+        100_000,
+    ]
+    dial = [
+        *TAILGUARD,
+        "train",
+        "tests.simulators:Dial",
+        "--set",
+        "replay=10000",
+        "--set",
+        "updates=2",
+        "--set",
+        "report=false",
+    ]
     for label, command in {
         "import tailguard": [*python, "import tailguard"],
         "tailguard --help": [*TAILGUARD, "--help"],
         "check CartPole-v1": [*TAILGUARD, "check", "CartPole-v1"],
-        "load the tank and act once": [*python, f"import tailguard; tailguard.load({str(run.path)!r}).act([5, 5])"],
+        "load the tank and act once": [
+            *python,
+            f"import tailguard; tailguard.load({str(run.path)!r}).act([5, 5])",
+        ],
         "evaluate the tank on 20,000 episodes": [*TAILGUARD, "evaluate", run.path],
         "report": [*TAILGUARD, "report", run.path, "--out", scratch / "report.html"],
         "export": [*TAILGUARD, "export", run.path, "--out", scratch / "tank.onnx"],
         "certify 1,000 costs": [*python, certify.format(1000)],
         "certify 10 million costs": [*python, certify.format(10**7)],
-        "PPO, 100,000 steps, observations of 2": [*arm, "--env-arg", "observations=2", "--out", scratch / "a"],
-        "PPO, 100,000 steps, observations of 400": [*arm, "--env-arg", "observations=400", "--out", scratch / "b"],
-        "actor-free on a host task, 30,000 steps, replay full": [*dial, "--steps", 30_000, "--out", scratch / "c"],
+        "PPO, 100,000 steps, observations of 2": [
+            *arm,
+            "--env-arg",
+            "observations=2",
+            "--out",
+            scratch / "a",
+        ],
+        "PPO, 100,000 steps, observations of 400": [
+            *arm,
+            "--env-arg",
+            "observations=400",
+            "--out",
+            scratch / "b",
+        ],
+        "actor-free on a host task, 30,000 steps, replay full": [
+            *dial,
+            "--steps",
+            30_000,
+            "--out",
+            scratch / "c",
+        ],
         "the same, 300,000 steps": [*dial, "--steps", 300_000, "--out", scratch / "d"],
     }.items():
         done = timed(command)
         row(label, round(done.seconds, 2), round(done.megabytes))
     print()
     header("Call on the tank", "Median, µs", "99th percentile, µs")
-    policy, state, session = run.policy, np.array([9.9, 8], np.float32), onnxruntime.InferenceSession(scratch / "tank.onnx")
+    policy, state, session = (
+        run.policy,
+        np.array([9.9, 8], np.float32),
+        onnxruntime.InferenceSession(scratch / "tank.onnx"),
+    )
     batch = np.tile(state, (10_000, 1))
     for label, call, count in [
         ("act", lambda: policy.act(state), 5000),
@@ -147,10 +249,21 @@ def peers(arguments):
 
     def compare(job, algorithm, task, ours, rivals, cache=None, note=""):
         pythons = {"sb3": arguments.sb3, "sbx": arguments.sb3, "rejax": arguments.rejax}
-        done = {name: timed([pythons.get(name, sys.executable), PEER, name, job, algorithm, task], cache) for name in (ours, *rivals)}
-        speed = {name: (bool(each.result) / each.seconds if job == "solve" else each.result["rate"]) for name, each in done.items()}
+        done = {
+            name: timed([pythons.get(name, sys.executable), PEER, name, job, algorithm, task], cache)
+            for name in (ours, *rivals)
+        }
+        speed = {
+            name: (bool(each.result) / each.seconds if job == "solve" else each.result["rate"])
+            for name, each in done.items()
+        }
         best = max(rivals, key=speed.get)
-        shown = {name: f"{speed[name]:,.0f}/s" if job != "solve" else f"{each.seconds:.1f} s" + ", not solved" * (not each.result) for name, each in done.items()}
+        shown = {
+            name: f"{speed[name]:,.0f}/s"
+            if job != "solve"
+            else f"{each.seconds:.1f} s" + ", not solved" * (not each.result)
+            for name, each in done.items()
+        }
         returns = ", ".join(f"{done[name].result.get('return', np.nan):.0f}" for name in (ours, best))
         ratio = f"{speed[ours] / speed[best]:.1f}x" if speed[best] else ""
         row(f"{algorithm.upper()}, {task}, {job}{note}", shown[ours], f"{best} {shown[best]}", ratio, returns)
@@ -159,7 +272,13 @@ def peers(arguments):
     state = np.array([9.9, 8], np.float32)
     theirs = timed([arguments.sb3, PEER, "sb3", "predict", "sac", "Pendulum-v1"]).result["microseconds"]
     ours = latencies(lambda: run.policy.act(state))[0]
-    row("One act, against one SAC predict", f"{ours:.0f} µs", f"sb3 {theirs:.0f} µs", f"{theirs / ours:.1f}x", "")
+    row(
+        "One act, against one SAC predict",
+        f"{ours:.0f} µs",
+        f"sb3 {theirs:.0f} µs",
+        f"{theirs / ours:.1f}x",
+        "",
+    )
     compare("overhead", "ppo", "CartPole-v1", "tailguard", ["sb3"])
     for job in ("throughput", "solve"):
         for algorithm, task in [("ppo", "CartPole-v1"), ("trpo", "CartPole-v1"), ("sac", "Pendulum-v1")]:

@@ -17,7 +17,13 @@ class Plant(gym.Env):
     def step(self, action):
         self.state, reward, cost = self.move(self.state, action.astype(float), self.np_random.normal(size=2))
         self.time += 1
-        return np.array(self.state, np.float32), float(reward), False, self.time == self.length, {"cost": cost}
+        return (
+            np.array(self.state, np.float32),
+            float(reward),
+            False,
+            self.time == self.length,
+            {"cost": cost},
+        )
 
     def play(self, controller, episodes=20_000):
         """Returns and costs of `controller(state)`, where states and actions are [component, episode]."""
@@ -43,7 +49,11 @@ class Compressor(Plant):
     def move(self, state, action, noise):
         pressure, draw = state
         pressure = pressure * (1 - draw) + 50 * action[0] + 8e3 * noise[0]
-        return (pressure, 0.1 + 0.9 * (draw - 0.1) + 0.004 * noise[1]), pressure * 1e-2, 1.0 * (pressure > 8e5)
+        return (
+            (pressure, 0.1 + 0.9 * (draw - 0.1) + 0.004 * noise[1]),
+            pressure * 1e-2,
+            1.0 * (pressure > 8e5),
+        )
 
     def rule(self, state, target):
         return [(target - state[0] * (1 - state[1])) / 50]

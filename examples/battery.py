@@ -14,7 +14,9 @@ import tailguard as tg
 
 
 class Battery:
-    observation_space = Box(-np.inf, np.inf, (3,))  # charge in kWh, price for each kWh, cell temperature in °C
+    observation_space = Box(
+        -np.inf, np.inf, (3,)
+    )  # charge in kWh, price for each kWh, cell temperature in °C
     action_space = Box(-25, 25, (1,))  # kW sold, or bought if negative
     horizon = 48
 

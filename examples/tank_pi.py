@@ -1,7 +1,7 @@
 """A PI controller for the tank. It holds the lower level well, and overfills the upper tank to do so.
 
-    tailguard certify examples/tank_pi.py:Pi --env tank
-    tailguard certify examples/tank_pi.py:Pi --shield runs/tank --out runs/pi
+tailguard certify examples/tank_pi.py:Pi --env tank
+tailguard certify examples/tank_pi.py:Pi --shield runs/tank --out runs/pi
 """
 
 

@@ -57,7 +57,9 @@ def grid(shared_run):
 @pytest.fixture(scope="session")
 def two_limits(shared_run):
     limits = {"limit": {"heat": 0.1, "wear": 2.0}, "alpha": {"heat": 0.2, "wear": 1.0}}
-    return shared_run("two", f"{SIMULATORS}:Dial", env_args={"form": "two"}, steps=20_000, episodes=2000, **limits)
+    return shared_run(
+        "two", f"{SIMULATORS}:Dial", env_args={"form": "two"}, steps=20_000, episodes=2000, **limits
+    )
 
 
 @pytest.fixture

@@ -36,7 +36,13 @@ def test_trained_critics_are_convex_and_the_action_is_the_global_optimum(name, r
     box = policy.action_space
     one, other = rng.uniform(box.low, box.high, (2, 1000, *box.shape))
     left, middle, right = (policy.explain(states, actions) for actions in (one, (one + other) / 2, other))
-    for figure, sign in (("reward_value", -1), ("cost_mean", 1), ("cost_std", 1), ("risk", 1), ("objective", 1)):
+    for figure, sign in (
+        ("reward_value", -1),
+        ("cost_mean", 1),
+        ("cost_std", 1),
+        ("risk", 1),
+        ("objective", 1),
+    ):
         a, b, c = (sign * getattr(each, figure) for each in (left, middle, right))
         assert (b <= (a + c) / 2 + 1e-5 * (1 + np.abs(b))).all(), figure
     best = policy.explain(states)
@@ -50,7 +56,9 @@ def test_trained_critics_are_convex_and_the_action_is_the_global_optimum(name, r
     assert 0 < best.feasible.mean() < 1
 
 
-@pytest.mark.parametrize("make", [lambda rng: GatedPicnn(rng, 3, 2, 2, 8, 8, "relu"), lambda rng: PaperPicnn(rng, 3, 2, 2, 8)])
+@pytest.mark.parametrize(
+    "make", [lambda rng: GatedPicnn(rng, 3, 2, 2, 8, 8, "relu"), lambda rng: PaperPicnn(rng, 3, 2, 2, 8)]
+)
 def test_the_networks_are_convex_whatever_their_weights(make):
     rng = np.random.default_rng(0)
     network = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), make(rng))

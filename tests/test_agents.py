@@ -11,7 +11,9 @@ from tailguard.maths.mdp import Mdp
 
 @pytest.mark.parametrize("agent", ["hill-climbing", "reinforce", "q-actor-critic", "actor-critic"])
 def test_cartpole_is_solved(train, agent):
-    assert train("cartpole", agent, seed=11).certificate.mean_return >= (195 if agent == "q-actor-critic" else 475)
+    assert train("cartpole", agent, seed=11).certificate.mean_return >= (
+        195 if agent == "q-actor-critic" else 475
+    )
 
 
 def test_ppo_solves_gymnasiums_cartpole(train):
@@ -35,7 +37,9 @@ def test_the_tank_is_certified(train, agent):
 def test_every_agent_learns_within_two_limits_on_a_host_environment(train, agent):
     steps = 20_000 if "sac" in agent else 100_000
     limits = {"limit": {"heat": 0.5, "wear": 2.0}, "alpha": {"heat": 0.5, "wear": 1}}
-    certificate = train(Dial, agent, env_args={"form": "two"}, steps=steps, episodes=1000, **limits).certificate
+    certificate = train(
+        Dial, agent, env_args={"form": "two"}, steps=steps, episodes=1000, **limits
+    ).certificate
     # The first policy's wear is 2.5, so it must move. A return of 2 is the most that the limit allows.
     assert certificate.verdict == "met"
     assert certificate.mean_return > 1.2
@@ -80,7 +84,17 @@ def test_the_average_reward_objective_finds_the_best_repair_policy(train):
 
 
 def test_batches_with_no_finished_episode_and_minibatches_of_one_give_no_nan(train):
-    run = train(Dial, "ppo", limit=1, env_args={"length": 400}, lanes=1, rollout=3, minibatches=8, steps=900, episodes=4)
+    run = train(
+        Dial,
+        "ppo",
+        limit=1,
+        env_args={"length": 400},
+        lanes=1,
+        rollout=3,
+        minibatches=8,
+        steps=900,
+        episodes=4,
+    )
     assert "return" not in run.metrics[0]
     assert np.isfinite(run.policy.act([0, 0.5])).all()
     assert all(np.isfinite(row["critic_loss"]) for row in run.metrics)

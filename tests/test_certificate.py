@@ -23,7 +23,9 @@ def test_the_printed_coefficient_understates_a_small_tail():
 def test_sample_cvar_is_the_minimum_of_the_rockafellar_uryasev_form(seed):
     rng = np.random.default_rng(seed)
     costs, alpha = rng.exponential(size=rng.integers(1, 40)).round(1), rng.uniform(0.01, 1)
-    assert cvar(costs, alpha) == pytest.approx(min(t + np.maximum(costs - t, 0).mean() / alpha for t in costs))
+    assert cvar(costs, alpha) == pytest.approx(
+        min(t + np.maximum(costs - t, 0).mean() / alpha for t in costs)
+    )
 
 
 # Each is a sampler, its true CVaR at 0.1, and its true cap.

@@ -12,11 +12,15 @@ from tailguard.cli import options
 
 def test_json_is_one_object_whatever_the_simulator_prints(tmp_path):
     settings = ["--set", "episodes=1000", "--set", "lanes=8", "--set", "rollout=16", "--steps", "2_048"]
-    done = command("train", f"{SIMULATORS}:Chatty", "--agent", "ppo", "--limit", 5, "--json", *settings, cwd=tmp_path)
+    done = command(
+        "train", f"{SIMULATORS}:Chatty", "--agent", "ppo", "--limit", 5, "--json", *settings, cwd=tmp_path
+    )
     summary = json.loads(done.stdout)
     assert (done.returncode, summary["verdict"], summary["steps"]) == (0, "met", 2048)
     assert {"run", "calibration_steps", "certification_steps", "seconds", "return"} <= set(summary)
-    assert {"name", "limit", "alpha", "estimate", "upper", "verdict", "assumed_cap"} <= set(summary["limits"][0])
+    assert {"name", "limit", "alpha", "estimate", "upper", "verdict", "assumed_cap"} <= set(
+        summary["limits"][0]
+    )
     assert "training" in done.stderr
     again = json.loads(command("evaluate", summary["run"], "--episodes", 50, "--json", cwd=tmp_path).stdout)
     assert (again["episodes"], again["verdict"]) == (50, "inconclusive")
@@ -50,9 +54,13 @@ def test_bad_input_exits_2_with_one_message(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("arguments", "shown"), [("--help", "train"), ("envs", "hazards"), ("agents", "wcsac")])
+@pytest.mark.parametrize(
+    ("arguments", "shown"), [("--help", "train"), ("envs", "hazards"), ("agents", "wcsac")]
+)
 def test_help_and_lists_do_not_import_jax(arguments, shown):
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "tailguard", arguments], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "tailguard", arguments], capture_output=True, text=True
+    )
     assert shown in done.stdout
     assert " jax" not in done.stderr
 
@@ -70,5 +78,12 @@ def test_a_settings_file_is_read_and_arguments_win_over_it(tmp_path, encoding, n
 
 def test_flag_values_are_read_as_people_type_them():
     typed = ["a=1", "b=.5", "c=True", "d=[1, 2]", "e=north", "f = 1e-3"]
-    assert options.env_arguments(typed) == {"a": 1, "b": 0.5, "c": True, "d": [1, 2], "e": "north", "f": 0.001}
+    assert options.env_arguments(typed) == {
+        "a": 1,
+        "b": 0.5,
+        "c": True,
+        "d": [1, 2],
+        "e": "north",
+        "f": 0.001,
+    }
     assert options.per_limit("--limit", ["heat=2", "wear=5"]) == {"heat": "2", "wear": "5"}

@@ -41,7 +41,10 @@ def test_the_interior_point_solver_is_inside_the_graph(hazards, tmp_path):
 
 
 def test_a_sampling_policy_takes_its_randomness_as_an_input(grid, tmp_path):
-    walls, noise = np.tile([1, 0, 1, 0], (500, 1)), np.random.default_rng(4).standard_normal((500, 1), np.float32)
+    walls, noise = (
+        np.tile([1, 0, 1, 0], (500, 1)),
+        np.random.default_rng(4).standard_normal((500, 1), np.float32),
+    )
     (actions,) = exported(grid, tmp_path).run(None, {"observation": walls, "noise": noise})
     assert (actions == tg.load(grid.path, seed=4).act(walls)).all()
     assert {1, 3} <= set(actions)
@@ -81,13 +84,17 @@ def test_the_shield_keeps_safe_actions_and_moves_others_to_the_nearest_safe_one(
 
 def test_a_pi_controller_that_breaks_the_limit_is_certified_behind_the_shield(tank, tmp_path):
     assert tg.certify_controller(f"{PI}:Pi", "tank", episodes=200).verdict == "not met"
-    done = command("certify", f"{PI}:Pi", "--shield", tank.path, "--out", tmp_path, "--episodes", 4000, "--json")
+    done = command(
+        "certify", f"{PI}:Pi", "--shield", tank.path, "--out", tmp_path, "--episodes", 4000, "--json"
+    )
     summary = json.loads(done.stdout)
     assert (done.returncode, summary["verdict"]) == (0, "met")
     assert 0.01 < summary["shielded"] < 0.9
     guard, make = tg.load(tmp_path), runpy.run_path(PI)["Pi"]
     controllers = [make() for _ in range(2000)]
-    returns, costs = numpy_tank(lambda rows: guard.shield(rows, [pi(row) for pi, row in zip(controllers, rows, strict=True)]), 2000)
+    returns, costs = numpy_tank(
+        lambda rows: guard.shield(rows, [pi(row) for pi, row in zip(controllers, rows, strict=True)]), 2000
+    )
     assert worst_mean(costs, 0.1) <= 2
     assert returns.mean() == pytest.approx(summary["return"], abs=0.8)
     with pytest.raises(tg.InputError, match="shield"):
@@ -95,7 +102,9 @@ def test_a_pi_controller_that_breaks_the_limit_is_certified_behind_the_shield(ta
 
 
 def test_a_plain_function_is_certified_on_a_host_environment_and_its_errors_come_through():
-    certificate = tg.certify_controller(lambda observation: observation[1] - 0.2, Dial, limit=0.1, episodes=1500)
+    certificate = tg.certify_controller(
+        lambda observation: observation[1] - 0.2, Dial, limit=0.1, episodes=1500
+    )
     assert (certificate.verdict, certificate.mean_return) == ("met", pytest.approx(1.5, abs=0.03))
     with pytest.raises(ZeroDivisionError):
         tg.certify_controller(lambda observation: 1 / 0, Dial, limit=0.1, episodes=20)

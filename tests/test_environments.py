@@ -101,7 +101,11 @@ def test_a_bad_output_names_its_field_episode_and_step(train, field, after, epis
 class JaxDial:
     """Its state holds a key and a Python number, as users' states do."""
 
-    observation_space, action_space, horizon = spaces.Dict({"time": spaces.Discrete(6)}), spaces.Discrete(3, start=-1), 5
+    observation_space, action_space, horizon = (
+        spaces.Dict({"time": spaces.Discrete(6)}),
+        spaces.Discrete(3, start=-1),
+        5,
+    )
 
     def __init__(self, bad_step=99):
         self.bad_step = bad_step
@@ -134,12 +138,17 @@ def test_a_gymnax_environment_is_compiled_and_learned(train):
     assert run.certificate.mean_return > 475
 
 
-@pytest.mark.parametrize(("how", "workers", "error", "message"), [
-    ("raise", 0, ZeroDivisionError, "valve model"),
-    ("raise", 2, tg.SimulatorError, r"(?s)simulators\.py.*valve model"),
-    ("die", 2, tg.SimulatorError, "died"),
-])
-def test_a_failing_simulator_shows_its_own_error_and_the_run_resumes(train, tmp_path, how, workers, error, message):
+@pytest.mark.parametrize(
+    ("how", "workers", "error", "message"),
+    [
+        ("raise", 0, ZeroDivisionError, "valve model"),
+        ("raise", 2, tg.SimulatorError, r"(?s)simulators\.py.*valve model"),
+        ("die", 2, tg.SimulatorError, "died"),
+    ],
+)
+def test_a_failing_simulator_shows_its_own_error_and_the_run_resumes(
+    train, tmp_path, how, workers, error, message
+):
     arguments = {"how": how, "after": 20, "unless": str(tmp_path / "mended")}
     with pytest.raises(error, match=message):
         train(f"{SIMULATORS}:Failing", env_args=arguments, workers=workers, out=tmp_path / "run", **TINY)
@@ -187,12 +196,22 @@ WIDE = spaces.Box(np.array([-1, 100.1]), np.array([3, 500.1]), dtype=np.float64)
         ("ppo", NESTED, spaces.Box(0, 2, (2, 2)), np.array([[0.2, 1.8], [1, 0.5]])),
         ("ppo", spaces.MultiDiscrete([2, 3]), spaces.Discrete(3, start=-1), -1),
         ("genetic", BOX, spaces.MultiBinary(3), np.array([1, 0, 1])),
-        ("ppo", BOX, spaces.Dict({"fan": BOX, "heat": WIDE}), {"fan": np.zeros(2), "heat": np.array([0, 400])}),
+        (
+            "ppo",
+            BOX,
+            spaces.Dict({"fan": BOX, "heat": WIDE}),
+            {"fan": np.zeros(2), "heat": np.array([0, 400])},
+        ),
     ],
 )
 def test_every_kind_of_space_is_learned_and_answered_in_kind(train, agent, observations, actions, goal):
     settings = {"rollout": 16} if agent == "ppo" else {}
-    run = train(lambda: Spaces(observations, actions, goal), agent, steps=30_000 if agent == "genetic" else 10_000, **settings)
+    run = train(
+        lambda: Spaces(observations, actions, goal),
+        agent,
+        steps=30_000 if agent == "genetic" else 10_000,
+        **settings,
+    )
     assert run.certificate.mean_return > -0.05
     policy = tg.load(run.path)
     assert (policy.observation_space, policy.action_space) == (observations, actions)

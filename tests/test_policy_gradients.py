@@ -66,7 +66,9 @@ def sampled():
     found = probe(Source(TwoStates))
     task = found.task((), False)
     agent, state, _ = make("reinforce", task)
-    return task, CompiledCollector(found.compiled, task).episodes(agent.freeze(state), 20_000, np.ones(2, np.uint32))
+    return task, CompiledCollector(found.compiled, task).episodes(
+        agent.freeze(state), 20_000, np.ones(2, np.uint32)
+    )
 
 
 def check_sampled_gradient(sampled, expected, steps, mean_reward=0.0, **settings):
@@ -76,20 +78,30 @@ def check_sampled_gradient(sampled, expected, steps, mean_reward=0.0, **settings
     state = state._replace(mean_reward=np.float32(mean_reward))
     gains = jax.jit(lambda batch: agent.gains(state, agent.experience(state, batch, context))[1])(batch)
     scores = batch.observation * (batch.action - 0.5)
-    each = (np.reshape(gains, (60, -1, 1)) * scores)[steps].sum(0) / (1 if steps.start == 0 else steps.stop - steps.start)
+    each = (np.reshape(gains, (60, -1, 1)) * scores)[steps].sum(0) / (
+        1 if steps.start == 0 else steps.stop - steps.start
+    )
     error = each.std(0) / np.sqrt(len(each))
     assert (np.abs(each.mean(0) - expected[:, 1]) < 4 * error).all()
     assert (error < 0.1 * np.abs(expected).max()).all()
 
 
 def test_the_discounted_form_estimates_the_start_value_gradient(sampled):
-    check_sampled_gradient(sampled, exact_gradient(lambda p: MDP.start_value(p, GAMMA)), slice(0, 60), form="discounted")
+    check_sampled_gradient(
+        sampled, exact_gradient(lambda p: MDP.start_value(p, GAMMA)), slice(0, 60), form="discounted"
+    )
 
 
 @pytest.mark.parametrize("objective", ["average-reward", "average-value"])
 def test_differential_returns_estimate_the_average_objectives_gradients(sampled, objective):
-    exact = MDP.average_reward if objective == "average-reward" else lambda p: (1 - GAMMA) * MDP.average_value(p, GAMMA)
-    check_sampled_gradient(sampled, exact_gradient(exact), slice(10, 45), MDP.average_reward(UNIFORM), objective=objective)
+    exact = (
+        MDP.average_reward
+        if objective == "average-reward"
+        else lambda p: (1 - GAMMA) * MDP.average_value(p, GAMMA)
+    )
+    check_sampled_gradient(
+        sampled, exact_gradient(exact), slice(10, 45), MDP.average_reward(UNIFORM), objective=objective
+    )
 
 
 def test_the_plain_form_is_biased_it_holds_the_occupancy_fixed(sampled):
@@ -102,7 +114,9 @@ def test_the_plain_form_is_biased_it_holds_the_occupancy_fixed(sampled):
 def test_the_exact_objectives_match_closed_forms():
     # Under the uniform policy the chain moves to state 1 with chance 0.45 and back with chance 0.35.
     assert MDP.average_reward(UNIFORM) == pytest.approx((0.35 * 0.25 + 0.45 * 1.5) / 0.8)
-    assert MDP.average_value(UNIFORM, GAMMA) == pytest.approx(float(MDP.average_reward(UNIFORM)) / (1 - GAMMA), rel=1e-5)
+    assert MDP.average_value(UNIFORM, GAMMA) == pytest.approx(
+        float(MDP.average_reward(UNIFORM)) / (1 - GAMMA), rel=1e-5
+    )
     chain = np.array([[0.55, 0.45], [0.35, 0.65]])
     series = sum(GAMMA**t * np.linalg.matrix_power(chain, t)[0] @ [0.25, 1.5] for t in range(80))
     assert MDP.start_value(UNIFORM, GAMMA) == pytest.approx(series, rel=1e-5)
@@ -129,11 +143,18 @@ def logits_after(agent, state):
 def test_exact_reinforce_steps_once_for_each_step_of_the_episode():
     agent, state, context = make("reinforce", SMALL, form="discounted", baseline=False, learning_rate=0.1)
     states, actions, rewards = [0, 1, 0, 0], [1, 0, 1], [1.0, -2.0, 3.0]
-    state, _ = jax.jit(agent.update)(state, one_lane(states, actions, rewards, done=True, terminated=True), context)
+    state, _ = jax.jit(agent.update)(
+        state, one_lane(states, actions, rewards, done=True, terminated=True), context
+    )
     weights, bias = np.zeros((2, 2)), np.zeros(2)
     for t, (s, a) in enumerate(zip(states, actions, strict=False)):
         future = sum(GAMMA**k * reward for k, reward in enumerate(rewards[t:]))
-        step = 0.1 * GAMMA**t * future * (np.eye(2)[a] - np.exp(weights[s] + bias) / np.exp(weights[s] + bias).sum())
+        step = (
+            0.1
+            * GAMMA**t
+            * future
+            * (np.eye(2)[a] - np.exp(weights[s] + bias) / np.exp(weights[s] + bias).sum())
+        )
         weights[s], bias = weights[s] + step, bias + step
     np.testing.assert_allclose(logits_after(agent, state), weights + bias, atol=1e-6)
 
@@ -151,7 +172,9 @@ def test_exact_actor_critic_uses_the_factor_i_and_bootstraps_only_at_a_time_limi
 
 
 def test_exact_q_actor_critic_is_linear_td_and_takes_the_action_that_it_drew():
-    agent, state, context = make("q-actor-critic", SMALL, rollout=1, learning_rate=0.1, baseline=False, entropy=0)
+    agent, state, context = make(
+        "q-actor-critic", SMALL, rollout=1, learning_rate=0.1, baseline=False, entropy=0
+    )
     state.critic.vector[:] = weights = np.random.default_rng(0).normal(0, 0.1, state.critic.vector.shape)
     after, _ = jax.jit(agent.update)(state, one_lane([0, 1], [1], [1.0]), context)
     drawn = int(after.extra["next_actions"][0, 0])
@@ -160,15 +183,24 @@ def test_exact_q_actor_critic_is_linear_td_and_takes_the_action_that_it_drew():
         return np.outer(np.r_[1, np.eye(2)[a]], agent.state_features(state, np.eye(2)[:, [s]])).ravel()
 
     delta = 1 + GAMMA * phi(1, drawn) @ weights - phi(0, 1) @ weights
-    np.testing.assert_allclose(after.critic.vector, weights + agent.settings.critic_rate * delta * phi(0, 1), atol=1e-6)
-    np.testing.assert_allclose(logits_after(agent, after)[1], 0.1 * phi(0, 1) @ weights * np.array([-0.5, 0.5]), atol=1e-6)
-    assert {int(agent.policy(after)(np.eye(2)[[1]], np.full((1, 1), z))[0, 0]) for z in (-3.0, 3.0)} == {drawn}
+    np.testing.assert_allclose(
+        after.critic.vector, weights + agent.settings.critic_rate * delta * phi(0, 1), atol=1e-6
+    )
+    np.testing.assert_allclose(
+        logits_after(agent, after)[1], 0.1 * phi(0, 1) @ weights * np.array([-0.5, 0.5]), atol=1e-6
+    )
+    assert {int(agent.policy(after)(np.eye(2)[[1]], np.full((1, 1), z))[0, 0]) for z in (-3.0, 3.0)} == {
+        drawn
+    }
 
 
 def test_kl_matches_worked_numbers():
     old, new = (Softmax([jnp.log(jnp.array(p))[:, None]]) for p in ([0.8, 0.2], [0.1, 0.9]))
     assert old.kl(new)[0] == pytest.approx(0.8 * np.log(8) + 0.2 * np.log(2 / 9))
-    one, other = Gaussian(jnp.zeros((1, 1)), jnp.zeros((1, 1))), Gaussian(jnp.ones((1, 1)), jnp.full((1, 1), np.log(2)))
+    one, other = (
+        Gaussian(jnp.zeros((1, 1)), jnp.zeros((1, 1))),
+        Gaussian(jnp.ones((1, 1)), jnp.full((1, 1), np.log(2))),
+    )
     assert one.kl(other)[0] == pytest.approx(np.log(2) + 2 / 8 - 0.5)
     assert other.log_probability(jnp.full((1, 1), 0.3))[0] == pytest.approx(stats.norm(1, 2).logpdf(0.3))
     assert other.entropy()[0] == pytest.approx(stats.norm(1, 2).entropy())
@@ -177,7 +209,9 @@ def test_kl_matches_worked_numbers():
 def test_the_clipped_objective_and_gae_match_worked_numbers():
     ratios, advantages = jnp.array([1.5, 0.5, 1.5, 0.5, 1.1]), jnp.array([2.0, 2, -2, -2, 2])
     np.testing.assert_allclose(clipped_objective(ratios, advantages, 0.2), [2.4, 1, -3, -1.6, 2.2], rtol=1e-6)
-    np.testing.assert_allclose(generalised_advantages(jnp.array([1.0, 2, 4, 8]), jnp.array([0.5, 0.5, 0, 0.5])), [3, 4, 4, 8])
+    np.testing.assert_allclose(
+        generalised_advantages(jnp.array([1.0, 2, 4, 8]), jnp.array([0.5, 0.5, 0, 0.5])), [3, 4, 4, 8]
+    )
 
 
 def test_every_trpo_step_is_within_its_kl_bound(sampled):
@@ -200,8 +234,13 @@ def test_the_cpo_step_solves_its_quadratic_programme(excess):
     rng = np.random.default_rng(3)
     root, gradients = rng.normal(size=(2, 6, 6))
     fisher, gradients = root @ root.T + np.eye(6), gradients[:3]
-    step, _ = jax.jit(constrained_step)(gradients, np.linalg.solve(fisher, gradients.T).T, np.array(excess), 0.02)
-    within = {"type": "ineq", "fun": lambda x: np.r_[0.02 - x @ fisher @ x / 2, -(excess + gradients[1:] @ x)]}
+    step, _ = jax.jit(constrained_step)(
+        gradients, np.linalg.solve(fisher, gradients.T).T, np.array(excess), 0.02
+    )
+    within = {
+        "type": "ineq",
+        "fun": lambda x: np.r_[0.02 - x @ fisher @ x / 2, -(excess + gradients[1:] @ x)],
+    }
     best = optimize.minimize(lambda x: -gradients[0] @ x, np.zeros(6), constraints=within, tol=1e-12)
     np.testing.assert_allclose(step, best.x, atol=1e-3)
 
@@ -221,7 +260,9 @@ def test_tail_costs_sum_to_the_episodes_excess_over_the_quantile():
 
 def test_the_multiplier_neither_runs_away_nor_stays_up():
     def after(multiplier, cost):
-        return jax.lax.fori_loop(0, 2000, lambda _, m: m.updated(LIMITED, Context(None, 0.0, window_of([cost] * 8))), multiplier)
+        return jax.lax.fori_loop(
+            0, 2000, lambda _, m: m.updated(LIMITED, Context(None, 0.0, window_of([cost] * 8))), multiplier
+        )
 
     risen = after(Multiplier.zero(LIMITED), 1e6)
     assert risen.value[0] == 100
@@ -232,6 +273,8 @@ def test_the_window_holds_the_latest_episodes():
     rng, episodes, seen, add = np.random.default_rng(0), no_episodes(SMALL, 5), [], jax.jit(remember)
     for counter, chance in zip(itertools.count(1, 12), rng.choice([0, 0.2, 0.9], 20), strict=False):
         done, returns = rng.random((12, 1)) < chance, counter + np.arange(12.0)[:, None]
-        episodes = add(episodes, one_lane([0] * 13, [0] * 12, [0.0] * 12)._replace(done=done, episode_return=returns))
+        episodes = add(
+            episodes, one_lane([0] * 13, [0] * 12, [0.0] * 12)._replace(done=done, episode_return=returns)
+        )
         seen += returns[done].tolist()
         assert sorted(x for x in episodes.returns.tolist() if x) == seen[-5:]

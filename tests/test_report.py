@@ -23,11 +23,16 @@ def opened(browser, path, width):
     page, trouble = browser.new_page(viewport={"width": width, "height": 800}), []
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", trouble.append)
-    page.on("request", lambda request: request.url.startswith(("data:", path.as_uri())) or trouble.append(request.url))
+    page.on(
+        "request",
+        lambda request: request.url.startswith(("data:", path.as_uri())) or trouble.append(request.url),
+    )
     page.goto(path.as_uri())
     assert trouble == []
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("document.images.length > 0 && [...document.images].every(image => image.naturalWidth)")
+    assert page.evaluate(
+        "document.images.length > 0 && [...document.images].every(image => image.naturalWidth)"
+    )
     return page
 
 
@@ -37,7 +42,14 @@ def test_the_report_that_train_writes_opens_offline_with_the_verdict_first(brows
     assert page.locator("h1").first.inner_text() == "Limit met"
     text = page.inner_text("body")
     assert f"{tank.certificate.upper:.4g}" in text
-    for part in ("assumes", "Episode cost", "worst episodes beside", "Value across", "Predicted against measured", "Training"):
+    for part in (
+        "assumes",
+        "Episode cost",
+        "worst episodes beside",
+        "Value across",
+        "Predicted against measured",
+        "Training",
+    ):
         assert part in text
 
 
@@ -46,7 +58,9 @@ def test_several_runs_are_compared_and_names_stay_text(browser, tank, grid, two_
         return Dial()
 
     env.__name__ = HOSTILE
-    odd = tg.train(env, "ppo", limit=0.5, steps=2048, lanes=8, rollout=16, episodes=100, out=tmp_path / HOSTILE)
+    odd = tg.train(
+        env, "ppo", limit=0.5, steps=2048, lanes=8, rollout=16, episodes=100, out=tmp_path / HOSTILE
+    )
     together = tg.report(tank.path, grid.path, two_limits.path, odd.path, out=tmp_path / "all.html")
     for path in (odd.path / "report.html", together):
         page = opened(browser, path, 360)
@@ -57,7 +71,17 @@ def test_several_runs_are_compared_and_names_stay_text(browser, tank, grid, two_
 
 def test_metrics_reach_the_file_the_callback_and_tensorboard(train):
     rows = []
-    run = train(Dial, "ppo", limit=0.5, steps=2048, lanes=8, rollout=16, episodes=100, callback=rows.append, tensorboard=True)
+    run = train(
+        Dial,
+        "ppo",
+        limit=0.5,
+        steps=2048,
+        lanes=8,
+        rollout=16,
+        episodes=100,
+        callback=rows.append,
+        tensorboard=True,
+    )
     assert rows == run.metrics
     assert rows[-1]["step"] == 2048
     (events,) = (run.path / "tensorboard").iterdir()

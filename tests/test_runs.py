@@ -21,7 +21,10 @@ from tailguard.runs.folder import Folder
 
 
 def policy_arrays(path):
-    return {name: array.tobytes() for name, array in files.read_arrays(Path(path, "policy.safetensors"))[1].items()}
+    return {
+        name: array.tobytes()
+        for name, array in files.read_arrays(Path(path, "policy.safetensors"))[1].items()
+    }
 
 
 def start_command(*arguments):
@@ -97,13 +100,23 @@ def test_a_list_a_float64_array_and_batches_all_give_the_same_action(tank):
     assert (action.shape, action.dtype) == ((1,), np.float32)
     assert policy.act([9.9, 8]) == policy.act(np.array([9.9, 8])) == action
     for size in (0, 1, 5, 300):
-        np.testing.assert_allclose(policy.act(np.tile([9.9, 8], (size, 1))), np.tile(action, (size, 1)), atol=2e-3)
+        np.testing.assert_allclose(
+            policy.act(np.tile([9.9, 8], (size, 1))), np.tile(action, (size, 1)), atol=2e-3
+        )
 
 
 @pytest.mark.parametrize(
     ("observation", "message"),
-    [([1, 2, 3], r"shape \(2,\)"), (5.0, r"shape \(2,\)"), (np.ones((2, 2, 2)), "batch"), ([1, np.nan], "finite"),
-     (np.array([np.inf, 1], np.float32), "finite"), ([1e300, 1], "finite"), (["a", "b"], "finite"), (None, "shape")],
+    [
+        ([1, 2, 3], r"shape \(2,\)"),
+        (5.0, r"shape \(2,\)"),
+        (np.ones((2, 2, 2)), "batch"),
+        ([1, np.nan], "finite"),
+        (np.array([np.inf, 1], np.float32), "finite"),
+        ([1e300, 1], "finite"),
+        (["a", "b"], "finite"),
+        (None, "shape"),
+    ],
 )
 def test_a_bad_observation_never_gives_an_action(tank, observation, message):
     with pytest.raises(tg.InputError, match=message):
@@ -170,7 +183,10 @@ def test_another_runs_policy_is_noticed(tank, grid, tmp_path):
 def test_evaluating_on_a_changed_plant_leaves_the_certificate_alone(two_limits):
     before = (two_limits.path / "certificate.json").read_bytes()
     same = tg.evaluate(two_limits.path, episodes=1003, seed=0)
-    assert (same.episodes, same.mean_return) == (1003, pytest.approx(two_limits.certificate.mean_return, abs=0.03))
+    assert (same.episodes, same.mean_return) == (
+        1003,
+        pytest.approx(two_limits.certificate.mean_return, abs=0.03),
+    )
     assert tg.evaluate(two_limits.path, env_args={"length": 10}, episodes=500, seed=0).verdict == "not met"
     with pytest.raises(tg.InputError, match=r'info\["cost"\]'):
         tg.evaluate(two_limits.path, f"{SIMULATORS}:Dial", env_args={"form": "none"})
@@ -180,10 +196,14 @@ def test_evaluating_on_a_changed_plant_leaves_the_certificate_alone(two_limits):
 STORED = sorted(Path(__file__).parent.glob("stored/*/*/run.json"))
 
 
-@pytest.mark.parametrize("path", [each.parent for each in STORED], ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.mark.parametrize(
+    "path", [each.parent for each in STORED], ids=lambda path: f"{path.parent.name}-{path.name}"
+)
 def test_runs_stored_by_earlier_releases_open_whole(path):
     folder, expected = Folder(path), json.loads((path / "actions.json").read_text())
-    np.testing.assert_allclose(tg.load(path, seed=0).act(expected["observations"]), expected["actions"], atol=2e-3)
+    np.testing.assert_allclose(
+        tg.load(path, seed=0).act(expected["observations"]), expected["actions"], atol=2e-3
+    )
     assert folder.read_evidence()["returns"].mean() == pytest.approx(tg.Run(path).certificate.mean_return)
     assert folder.load_progress(blank_progress(folder))[0].steps == tg.Run(path).steps
 

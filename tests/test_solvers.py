@@ -35,8 +35,13 @@ def slsqp(functions, size, objectives, penalties):
     bounds = [(-1, 1)] * size + [(None, None)] + [(0, None)] * len(penalties)
     start = np.r_[np.zeros(size), np.full(1 + len(penalties), 10.0)]
     best = optimize.minimize(
-        lambda z: costs @ z, start, jac=lambda z: costs, method="SLSQP", bounds=bounds,
-        constraints={"type": "ineq", "fun": room}, options={"ftol": 1e-12, "maxiter": 500},
+        lambda z: costs @ z,
+        start,
+        jac=lambda z: costs,
+        method="SLSQP",
+        bounds=bounds,
+        constraints={"type": "ineq", "fun": room},
+        options={"ftol": 1e-12, "maxiter": 500},
     ).x[:size]
     return true_objective(functions(best), objectives, penalties)
 

@@ -12,7 +12,9 @@ from tailguard.envs.builtin.tank import Tank
 from tailguard.envs.source import Source
 
 
-@pytest.mark.parametrize(("ours", "name", "reach"), [(Pendulum(), "Pendulum-v1", 7), (CartPole(), "CartPole-v1", 0.3)])
+@pytest.mark.parametrize(
+    ("ours", "name", "reach"), [(Pendulum(), "Pendulum-v1", 7), (CartPole(), "CartPole-v1", 0.3)]
+)
 def test_dynamics_match_gymnasium(ours, name, reach):
     theirs, step, rng = gym.make(name).unwrapped, jax.jit(ours.step), np.random.default_rng(0)
     theirs.action_space.seed(0)
@@ -36,7 +38,9 @@ def play(env, controller, episodes=4000):
 
         first, *later = np.arange(env.horizon + 1)
         keys = jax.random.split(key, env.horizon + 1)
-        return jax.tree.map(lambda x: x.sum(), jax.lax.scan(step, env.reset(keys[first]), keys[np.array(later)])[1])
+        return jax.tree.map(
+            lambda x: x.sum(), jax.lax.scan(step, env.reset(keys[first]), keys[np.array(later)])[1]
+        )
 
     return jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), episodes))
 
@@ -52,7 +56,7 @@ def test_the_tank_agrees_with_a_separate_simulator():
 
 
 def test_the_straight_path_breaks_the_hazards_limit_several_times_over():
-    assert worst_mean(play(Hazards(), lambda position: (10 * (GOAL - position)), 500)[1], 0.1) > 8
+    assert worst_mean(play(Hazards(), lambda position: 10 * (GOAL - position), 500)[1], 0.1) > 8
 
 
 def test_a_fixed_throw_is_exploited():

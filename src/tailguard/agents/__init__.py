@@ -6,7 +6,10 @@ from typing import Any
 from tailguard.core.errors import unknown
 
 AGENTS = {
-    "actor-free": ("actor_free.agent:ActorFree", "Convex critics; each action is solved for. Explains and shields"),
+    "actor-free": (
+        "actor_free.agent:ActorFree",
+        "Convex critics; each action is solved for. Explains and shields",
+    ),
     "hill-climbing": ("population:HillClimbing", "Keeps the best of random changes to one policy"),
     "genetic": ("population:Genetic", "Selection, crossover and mutation of a population"),
     "reinforce": ("reinforce:Reinforce", "Monte Carlo policy gradient on whole episodes"),

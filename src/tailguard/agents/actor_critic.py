@@ -32,7 +32,9 @@ class ActorCritic(OnPolicy):
     def improve(self, state: State, data: Experience, context: Context) -> tuple[State, dict[str, Array]]:
         settings = self.settings
         errors, targets = self.estimate(state, data, trace_decay=0)
-        critic, loss = self.fit_critic(state.critic, data.critic_states, targets, data.weights, settings.critic_rate)
+        critic, loss = self.fit_critic(
+            state.critic, data.critic_states, targets, data.weights, settings.critic_rate
+        )
         state, gains = self.blend(state, data, errors)
         if settings.objective == "start":
             gains *= settings.gamma**data.time

@@ -16,7 +16,9 @@ from tailguard.solvers import Problem, solve
 _LARGEST_MULTIPLIER = 30.0
 
 
-def constrained_step(gradients: Array, directions: Array, excess: Array, radius: Array) -> tuple[Array, Array]:
+def constrained_step(
+    gradients: Array, directions: Array, excess: Array, radius: Array
+) -> tuple[Array, Array]:
     """Rows of `gradients` are g and then B; `directions` are F⁻¹ times each. Gives the step and ν."""
     lengths = jnp.sqrt(jnp.maximum(jnp.sum(gradients * directions, 1), 1e-20))
     directions = directions / lengths[:, None]
@@ -35,15 +37,23 @@ def constrained_step(gradients: Array, directions: Array, excess: Array, radius:
 
 
 class Cpo(Trpo):
-    def step(self, region: Region, state: State, data: Experience, advantages: Array) -> tuple[State, Array, Array]:
+    def step(
+        self, region: Region, state: State, data: Experience, advantages: Array
+    ) -> tuple[State, Array, Array]:
         if not self.task.limits:
             return super().step(region, state, data, advantages)
         # The surrogate is a mean over steps, and a limit is on their sum.
         gains = (advantages - (advantages @ data.weights)[:, None]) * data.episode_length
         gradients = region.gradients(gains)
-        step, multipliers = constrained_step(gradients, jax.lax.map(region.natural, gradients), data.excess, 0.9 * region.radius)
+        step, multipliers = constrained_step(
+            gradients, jax.lax.map(region.natural, gradients), data.excess, 0.9 * region.radius
+        )
 
         def helps(rises: Array) -> Array:
-            return jnp.all(rises[1:] <= jnp.maximum(-data.excess, 0)) & ((rises[0] > 0) | jnp.any(data.excess > 0))
+            return jnp.all(rises[1:] <= jnp.maximum(-data.excess, 0)) & (
+                (rises[0] > 0) | jnp.any(data.excess > 0)
+            )
 
-        return state._replace(multiplier=state.multiplier._replace(value=multipliers)), *region.search(step, gains, helps)
+        return state._replace(multiplier=state.multiplier._replace(value=multipliers)), *region.search(
+            step, gains, helps
+        )

@@ -99,7 +99,11 @@ class OnPolicy(ABC):
         self.actors, self.critics = (Optimiser(network, not self.exact, norm) for network in (actor, critic))
 
     def make_critic(self, rng: np.random.Generator) -> Any:
-        return Mlp(rng, [self.critic_inputs, self.settings.width, self.settings.width, self.signal_count], last_gain=0)
+        return Mlp(
+            rng,
+            [self.critic_inputs, self.settings.width, self.settings.width, self.signal_count],
+            last_gain=0,
+        )
 
     def _networks(self, rng: np.random.Generator) -> tuple[Actor, Any]:
         settings = self.settings
@@ -107,7 +111,12 @@ class OnPolicy(ABC):
 
     def init(self, rng: np.random.Generator) -> State:
         actor, critic = self._networks(rng)
-        parts = Scales.empty(self.task), Multiplier.zero(self.task), np.float32(0), np.zeros(self.signal_count, np.float32)
+        parts = (
+            Scales.empty(self.task),
+            Multiplier.zero(self.task),
+            np.float32(0),
+            np.zeros(self.signal_count, np.float32),
+        )
         return State(self.actors.init(actor), self.critics.init(critic), *parts)
 
     def freeze(self, state: State) -> ActorPolicy:
@@ -138,14 +147,26 @@ class OnPolicy(ABC):
             # A tail cost depends on the episode's cost and time so far. Only the critic is told them.
             before = columns(task.history(batch.episode_cost - batch.cost, batch.time, jnp))
             after = columns(task.history(batch.episode_cost, batch.time + 1, jnp))
-            critic_states, next_states = jnp.concatenate([states, 2 * before - 1]), jnp.concatenate([next_states, 2 * after - 1])
+            critic_states, next_states = (
+                jnp.concatenate([states, 2 * before - 1]),
+                jnp.concatenate([next_states, 2 * after - 1]),
+            )
             signals = jnp.concatenate([signals, columns(tail_costs(task, batch, context.episodes) / units)])
             # A limit is on the plain sum over one episode: no discount, and nothing after a time limit.
             discounts = jnp.concatenate([discounts, *[columns(1.0 - batch.done)] * len(task.limits)])
         carries, weights = discounts * ~batch.done.ravel(), live / live.sum()
         excess = (risk - AIM * task.limit_values) / units
         return Experience(
-            states, columns(batch.action), critic_states, next_states, signals, discounts, carries, batch.time.ravel(), weights, excess,
+            states,
+            columns(batch.action),
+            critic_states,
+            next_states,
+            signals,
+            discounts,
+            carries,
+            batch.time.ravel(),
+            weights,
+            excess,
             recent_length(task, context.episodes),
         )
 
@@ -154,7 +175,10 @@ class OnPolicy(ABC):
         errors = (data.signals + data.discounts * next_values - values) * (data.weights > 0)
         if trace_decay == 0:
             return errors
-        by_time = (x.reshape(len(x), -1, self.settings.lanes).swapaxes(0, 1) for x in (errors, trace_decay * data.carries))
+        by_time = (
+            x.reshape(len(x), -1, self.settings.lanes).swapaxes(0, 1)
+            for x in (errors, trace_decay * data.carries)
+        )
         return generalised_advantages(*by_time).swapaxes(0, 1).reshape(errors.shape)
 
     def estimate(self, state: State, data: Experience, trace_decay: float) -> tuple[Array, Array]:
@@ -177,15 +201,23 @@ class OnPolicy(ABC):
     def rate(self, first: float, context: Context) -> Array:
         return first if self.exact else annealed(first, first * 0.01, context.progress)
 
-    def fit_critic(self, critic: Trained, states: Array, targets: Array, weights: Array, rate: Array) -> tuple[Trained, Array]:
-        return self.critics.descend(critic, lambda value: jnp.sum(weights * (value(states) - targets) ** 2) / 2, rate)
+    def fit_critic(
+        self, critic: Trained, states: Array, targets: Array, weights: Array, rate: Array
+    ) -> tuple[Trained, Array]:
+        return self.critics.descend(
+            critic, lambda value: jnp.sum(weights * (value(states) - targets) ** 2) / 2, rate
+        )
 
-    def ascend(self, actor: Trained, states: Array, actions: Array, gains: Array, weights: Array, rate: Array) -> Trained:
+    def ascend(
+        self, actor: Trained, states: Array, actions: Array, gains: Array, weights: Array, rate: Array
+    ) -> Trained:
         """θ ← θ + rate·Σ weight·gain·∇ log π(a|s), and the entropy bonus."""
 
         def loss(network: Actor) -> Array:
             policy = network(states)
-            return -jnp.sum(weights * (gains * policy.log_probability(actions) + self.settings.entropy * policy.entropy()))
+            return -jnp.sum(
+                weights * (gains * policy.log_probability(actions) + self.settings.entropy * policy.entropy())
+            )
 
         return self.actors.descend(actor, loss, rate)[0]
 
@@ -195,7 +227,9 @@ class OnPolicy(ABC):
         count = min(count, size)
         order = jnp.argsort(jax.random.bits(key, (size,)))
         # One shuffle serves every epoch, each starting at another offset.
-        places = (np.arange(epochs)[:, None] * (size // (count * epochs) + 1) + np.arange(size // count * count)) % size
+        places = (
+            np.arange(epochs)[:, None] * (size // (count * epochs) + 1) + np.arange(size // count * count)
+        ) % size
         index = order[places.reshape(epochs * count, -1)]
         return jax.tree.map(lambda x: jnp.moveaxis(x[..., index], -2, 0), columns)
 
@@ -205,7 +239,9 @@ class OnPolicy(ABC):
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Array]]:
         scales, seen = state.scales.updated(batch), state.scales.reward.count[0] > 0
         # The batch is learned from under the normaliser that chose its actions. Any will do for the first.
-        acted = jax.tree.map(lambda old, new: jnp.where(seen, old, new), state.scales.observation, scales.observation)
+        acted = jax.tree.map(
+            lambda old, new: jnp.where(seen, old, new), state.scales.observation, scales.observation
+        )
         steps = batch.live.sum()
         pace = jnp.where(seen, jnp.minimum(steps / 2000, 1), 1)
         state = state._replace(

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tailguard.core.errors import InputError
@@ -34,7 +33,10 @@ class Settings(AgentSettings, frozen=True, kw_only=True):
     def floats(self, task: Task) -> dict[str, float]:
         return {
             "lanes": 6 * self.lanes * task.horizon * (task.feature_size + 4),
-            "population and width": 16 * self.population * self.width * (self.depth * self.width + task.feature_size),
+            "population and width": 16
+            * self.population
+            * self.width
+            * (self.depth * self.width + task.feature_size),
         }
 
 
@@ -74,7 +76,11 @@ class Search(ABC):
         repeats = min(max([4, *(round(3 / each.alpha) for each in task.limits)]), 64)
         generations = 200 if task.compiled else 30
         lanes = population * repeats
-        return {"steps": steps or min(generations * lanes * task.horizon, 10**8), "lanes": lanes, "window": min(lanes, 512)}
+        return {
+            "steps": steps or min(generations * lanes * task.horizon, 10**8),
+            "lanes": lanes,
+            "window": min(lanes, 512),
+        }
 
     def __init__(self, task: Task, settings: Any) -> None:
         if settings.lanes % settings.population or settings.population < 2:
@@ -90,12 +96,17 @@ class Search(ABC):
 
     def init(self, rng: np.random.Generator) -> State:
         first = self.layout.init(self._actor(rng)).vector
-        changes = rng.normal(0, self.settings.mutation, (self.twins, len(first))) * (np.arange(self.twins) > 0)[:, None]
+        changes = (
+            rng.normal(0, self.settings.mutation, (self.twins, len(first)))
+            * (np.arange(self.twins) > 0)[:, None]
+        )
         return State((first + changes).astype(np.float32), Scales.empty(self.task))
 
     def _policy(self, state: State, vector: Array) -> ActorPolicy:
         # Continuous actions need no noise here. Discrete ones keep it, since the best policy may be random.
-        return ActorPolicy(self.layout.network(vector), state.scales.normaliser, np.bool(bool(self.task.actions.counts)))
+        return ActorPolicy(
+            self.layout.network(vector), state.scales.normaliser, np.bool(bool(self.task.actions.counts))
+        )
 
     def policy(self, state: State) -> Population:
         return Population(jax.vmap(lambda vector: self._policy(state, vector))(state.candidates))
@@ -143,5 +154,7 @@ class Genetic(Search):
         elite = max(round(self.settings.elite * len(ranked)), 1)
         mothers, fathers = ranked[jax.random.randint(parent_key, (2, len(ranked)), 0, elite)]
         # A blend may land a little outside its parents, which keeps the population from shrinking to a point.
-        children = mothers + jax.random.uniform(blend_key, (len(ranked), 1), minval=-0.25, maxval=1.25) * (fathers - mothers)
+        children = mothers + jax.random.uniform(blend_key, (len(ranked), 1), minval=-0.25, maxval=1.25) * (
+            fathers - mothers
+        )
         return (children + spread * jax.random.normal(mutation_key, ranked.shape)).at[0].set(ranked[0])

@@ -29,7 +29,9 @@ class Settings(MinibatchSettings, frozen=True, kw_only=True):
 def minibatch_defaults(task: Task, steps: int | None) -> dict[str, Any]:
     """A tail is seen in few episodes, so a limit needs larger batches and more of them."""
     if task.limits:
-        return on_policy_defaults(task, steps or (2_000_000 if task.compiled else 1_000_000), 64 if task.compiled else 32)
+        return on_policy_defaults(
+            task, steps or (2_000_000 if task.compiled else 1_000_000), 64 if task.compiled else 32
+        )
     return on_policy_defaults(task, steps or (300_000 if task.feature_size <= 8 else 1_000_000), 16)
 
 
@@ -53,12 +55,19 @@ class Ppo(OnPolicy):
             def loss(actor: Actor) -> Array:
                 policy = actor(states[: self.task.feature_size])
                 ratio = jnp.exp(jnp.minimum(policy.log_probability(actions) - old_log_probability, 20))
-                return -jnp.mean(clipped_objective(ratio, gains, settings.clip) + settings.entropy * policy.entropy())
+                return -jnp.mean(
+                    clipped_objective(ratio, gains, settings.clip) + settings.entropy * policy.entropy()
+                )
 
             actor, _ = self.actors.descend(networks[0], loss, self.rate(settings.learning_rate, context))
-            critic, critic_loss = self.fit_critic(networks[1], states, targets, 1 / len(gains), settings.critic_rate)
+            critic, critic_loss = self.fit_critic(
+                networks[1], states, targets, 1 / len(gains), settings.critic_rate
+            )
             return (actor, critic), critic_loss
 
         minibatches = self.minibatches(context.key, columns, settings.epochs, settings.minibatches)
         (actor, critic), losses = jax.lax.scan(step, (state.actor, state.critic), minibatches)
-        return state._replace(actor=actor, critic=critic), {"critic_loss": losses[0], "entropy": old.entropy().mean()}
+        return state._replace(actor=actor, critic=critic), {
+            "critic_loss": losses[0],
+            "entropy": old.entropy().mean(),
+        }

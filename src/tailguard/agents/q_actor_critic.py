@@ -54,7 +54,11 @@ class QActorCritic(OnPolicy):
 
     def make_critic(self, rng: np.random.Generator) -> np.ndarray:
         actions = self.task.actions
-        shape = self.signal_count, 1 + (sum(actions.counts) or 2 * actions.size), 1 + self.critic_inputs + self.settings.features
+        shape = (
+            self.signal_count,
+            1 + (sum(actions.counts) or 2 * actions.size),
+            1 + self.critic_inputs + self.settings.features,
+        )
         return np.zeros(shape, np.float32)
 
     def init(self, rng: np.random.Generator) -> State:
@@ -74,7 +78,10 @@ class QActorCritic(OnPolicy):
         return self.freeze(state)
 
     def state_features(self, state: State, states: Array) -> Array:
-        waves = jnp.cos(state.extra["frequencies"] @ states + state.extra["phases"]) * (2 / self.settings.features) ** 0.5
+        waves = (
+            jnp.cos(state.extra["frequencies"] @ states + state.extra["phases"])
+            * (2 / self.settings.features) ** 0.5
+        )
         return jnp.concatenate([jnp.ones_like(states[:1]), states / np.sqrt(4 * len(states)), waves])
 
     def action_features(self, actions: Array) -> Array:
@@ -92,17 +99,24 @@ class QActorCritic(OnPolicy):
             return jnp.sum((weights @ features) * codes, 1)
 
         weights = self.critics.network(state.critic.vector)
-        following = q(weights, self.state_features(state, data.next_critic_states), self.action_features(next_actions))
+        following = q(
+            weights, self.state_features(state, data.next_critic_states), self.action_features(next_actions)
+        )
         targets = data.signals + data.discounts * following
         critic, loss = self.critics.descend(
-            state.critic, lambda w: jnp.sum(data.weights * (q(w, features, taken) - targets) ** 2) / 2, settings.critic_rate
+            state.critic,
+            lambda w: jnp.sum(data.weights * (q(w, features, taken) - targets) ** 2) / 2,
+            settings.critic_rate,
         )
         if settings.baseline:
             policy = actor(data.states)
             if self.task.actions.counts:
                 taken -= jnp.concatenate([taken[:1], policy.probabilities])
             else:
-                taken -= (self.action_features(policy.sample(noise[1])) + self.action_features(policy.sample(-noise[1]))) / 2
+                taken -= (
+                    self.action_features(policy.sample(noise[1]))
+                    + self.action_features(policy.sample(-noise[1]))
+                ) / 2
         state, gains = self.blend(state, data, q(weights, features, taken))
         rate = self.rate(settings.learning_rate, context)
         moved = self.ascend(state.actor, data.states, data.actions, gains, data.weights, rate)

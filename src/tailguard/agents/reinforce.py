@@ -53,12 +53,16 @@ class Reinforce(OnPolicy):
             def step(actor: Trained, column: tuple[Array, ...]) -> tuple[Trained, None]:
                 return self.ascend(actor, *(x[..., None] for x in column), rate), None  # type: ignore[call-arg]
 
-            actor, _ = jax.lax.scan(step, state.actor, (data.states.T, data.actions.T, gains, jnp.sign(data.weights)))
+            actor, _ = jax.lax.scan(
+                step, state.actor, (data.states.T, data.actions.T, gains, jnp.sign(data.weights))
+            )
         else:
             actor = self.ascend(state.actor, data.states, data.actions, gains, data.weights, rate)
         if settings.baseline:
             critic, losses = jax.lax.scan(
-                lambda critic, _: self.fit_critic(critic, data.critic_states, returns, data.weights, settings.critic_rate),
+                lambda critic, _: self.fit_critic(
+                    critic, data.critic_states, returns, data.weights, settings.critic_rate
+                ),
                 state.critic,
                 length=settings.critic_steps,
             )

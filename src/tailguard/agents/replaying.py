@@ -44,7 +44,9 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
 
     def allowance(self, task: Task) -> np.ndarray:
         """The discounted cost to go of spending each limit evenly over an episode."""
-        return task.limit_values * np.float32((1 - self.gamma**task.horizon) / ((1 - self.gamma) * task.horizon))
+        return task.limit_values * np.float32(
+            (1 - self.gamma**task.horizon) / ((1 - self.gamma) * task.horizon)
+        )
 
     def rate(self, progress: Array) -> Array:
         return annealed(self.learning_rate, self.learning_rate / 10, progress)
@@ -56,7 +58,9 @@ def is_large(task: Task) -> bool:
 
 def replay_defaults(task: Task, steps: int | None) -> dict[str, Any]:
     """A short budget gets fewer lanes and more updates for each step."""
-    steps = steps or (500_000 if is_large(task) and task.horizon > 250 else 200_000 if task.limits else 100_000)
+    steps = steps or (
+        500_000 if is_large(task) and task.horizon > 250 else 200_000 if task.limits else 100_000
+    )
     lanes = int(2 ** np.clip(np.floor(np.log2(steps / task.horizon / 40)), 2, 4))
     values = {
         "steps": steps,
@@ -67,6 +71,12 @@ def replay_defaults(task: Task, steps: int | None) -> dict[str, Any]:
         "replay": min(max(steps, 200_000), 1_000_000, 200_000_000 // task.feature_size),
     }
     if is_large(task):
-        values |= {"width": 96, "activation": "normalised-relu", "learning_rate": 1e-3, "n_step": 2, "value_scale": 10.0}
+        values |= {
+            "width": 96,
+            "activation": "normalised-relu",
+            "learning_rate": 1e-3,
+            "n_step": 2,
+            "value_scale": 10.0,
+        }
         values["updates"] = max(values["updates"], lanes)
     return values

@@ -56,21 +56,29 @@ class Sac:
 
     def __init__(self, task: Task, settings: ReplaySettings) -> None:
         if task.actions.counts:
-            raise InputError("sac and wcsac take continuous actions only. For discrete ones use ppo or actor-free.")
+            raise InputError(
+                "sac and wcsac take continuous actions only. For discrete ones use ppo or actor-free."
+            )
         self.task, self.settings, self.rollout = task, settings, settings.rollout
         self.buffer, self.allowance = settings.buffer(task), settings.allowance(task)
         self.coefficients = [gaussian_coefficient(each.alpha) * self.tail for each in task.limits]
-        self.actors, self.critics, self.temperatures = map(Optimiser, self._networks(np.random.default_rng(0)))
+        self.actors, self.critics, self.temperatures = map(
+            Optimiser, self._networks(np.random.default_rng(0))
+        )
 
     def _networks(self, rng: np.random.Generator) -> tuple[Actor, list[Mlp], np.ndarray]:
         task, hidden, activation = self.task, [self.settings.width] * 2, self.settings.activation
         sizes = [task.feature_size + task.actions.size, *hidden]
-        critics = [Mlp(rng, [*sizes, outputs], activation, 0.1) for outputs in [1, 1] + [2] * len(task.limits)]
+        critics = [
+            Mlp(rng, [*sizes, outputs], activation, 0.1) for outputs in [1, 1] + [2] * len(task.limits)
+        ]
         return Actor(rng, task, hidden, 1, activation, squashed=True), critics, np.log([_FIRST_TEMPERATURE])
 
     def init(self, rng: np.random.Generator) -> State:
         optimisers = self.actors, self.critics, self.temperatures
-        actor, critics, temperature = (o.init(network) for o, network in zip(optimisers, self._networks(rng), strict=True))
+        actor, critics, temperature = (
+            o.init(network) for o, network in zip(optimisers, self._networks(rng), strict=True)
+        )
         parts = self.buffer.init(), Scales.empty(self.task), Multiplier.zero(self.task)
         return State(actor, critics, critics.vector.copy(), temperature, *parts)
 
@@ -82,13 +90,20 @@ class Sac:
     def _values(self, critics: list[Mlp], states: Array, actions: Array) -> tuple[list[Array], list[Array]]:
         """Each reward critic's Q, and each cost critic's mean and deviation."""
         outputs = [critic(jnp.concatenate([states, actions])) for critic in critics]
-        return [self.settings.value_scale * output[0] for output in outputs[:2]], [ramp(output) for output in outputs[2:]]
+        return [self.settings.value_scale * output[0] for output in outputs[:2]], [
+            ramp(output) for output in outputs[2:]
+        ]
 
     def _step(self, state: State, sample: Sample, noise: Array, rate: Array) -> tuple[State, Array]:
         scales, size = state.scales, self.task.actions.size
-        states, next_states = scales.normaliser(sample.observation), scales.normaliser(sample.next_observation)
+        states, next_states = (
+            scales.normaliser(sample.observation),
+            scales.normaliser(sample.next_observation),
+        )
         temperature = jnp.exp(state.log_temperature.vector[0])
-        next_actions, next_log_density = _draw(self.actors.network(state.actor.vector), next_states, noise[:size])
+        next_actions, next_log_density = _draw(
+            self.actors.network(state.actor.vector), next_states, noise[:size]
+        )
         next_rewards, next_costs = self._values(self.critics.network(state.target), next_states, next_actions)
         soft_value = jnp.minimum(*next_rewards) - temperature * next_log_density
         reward_target = sample.signals[:, 0] / scales.reward_unit + sample.discount * soft_value
@@ -97,7 +112,10 @@ class Sac:
         def critic_loss(critics: list[Mlp]) -> Array:
             rewards, gaussians = self._values(critics, states, sample.action.T)
             losses = [(value - reward_target) ** 2 for value in rewards]
-            losses += [gaussian_loss(*each, sample.discount) for each in zip(gaussians, next_costs, costs, strict=True)]
+            losses += [
+                gaussian_loss(*each, sample.discount)
+                for each in zip(gaussians, next_costs, costs, strict=True)
+            ]
             return jnp.mean(sum(losses[1:], losses[0]))
 
         critics, loss = self.critics.descend(state.critics, critic_loss, rate)
@@ -110,16 +128,24 @@ class Sac:
             return jnp.mean(temperature * log_density - jnp.minimum(*rewards) + penalty), -log_density.mean()
 
         actor, (_, entropy) = self.actors.descend(state.actor, actor_loss, rate, has_aux=True)
-        log_temperature, _ = self.temperatures.descend(state.log_temperature, lambda x: x[0] * (entropy + size), rate)
+        log_temperature, _ = self.temperatures.descend(
+            state.log_temperature, lambda x: x[0] * (entropy + size), rate
+        )
         target = state.target + self.settings.tau * (critics.vector - state.target)
-        return state._replace(actor=actor, critics=critics, target=target, log_temperature=log_temperature), loss
+        return state._replace(
+            actor=actor, critics=critics, target=target, log_temperature=log_temperature
+        ), loss
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Array]]:
         settings, replay = self.settings, self.buffer.add(state.replay, batch)
         multiplier, rate = state.multiplier.updated(self.task, context), settings.rate(context.progress)
         state = state._replace(replay=(), scales=state.scales.updated(batch), multiplier=multiplier)  # type: ignore[arg-type]
-        draws = self.buffer.draw(replay, context.key, settings.updates, settings.batch, 2 * self.task.actions.size)
-        state, losses = jax.lax.scan(lambda state, draw: self._step(state, draw[0], draw[1], rate), state, draws)
+        draws = self.buffer.draw(
+            replay, context.key, settings.updates, settings.batch, 2 * self.task.actions.size
+        )
+        state, losses = jax.lax.scan(
+            lambda state, draw: self._step(state, draw[0], draw[1], rate), state, draws
+        )
         return state._replace(replay=replay), {"critic_loss": losses.mean(), "multiplier": multiplier.value}
 
 

@@ -40,7 +40,9 @@ class Region:
         # An odd stride visits every lane.
         some = data.states[:, :: data.states.shape[1] // _FISHER_SAMPLES | 1]
         old = self.actor(self.origin)(some)
-        self._curvature = jax.linearize(jax.grad(lambda v: old.kl(self.actor(v)(some)).mean()), self.origin)[1]
+        self._curvature = jax.linearize(jax.grad(lambda v: old.kl(self.actor(v)(some)).mean()), self.origin)[
+            1
+        ]
 
     def fisher_times(self, vector: Array) -> Array:
         return self._curvature(vector) + self.settings.damping * vector
@@ -78,7 +80,9 @@ class Trpo(OnPolicy):
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
         return minibatch_defaults(task, steps) | ({"rollout": 64} if task.limits else {})
 
-    def step(self, region: Region, state: State, data: Experience, advantages: Array) -> tuple[State, Array, Array]:
+    def step(
+        self, region: Region, state: State, data: Experience, advantages: Array
+    ) -> tuple[State, Array, Array]:
         state, gains = self.blend(state, data, advantages)
         gradient = region.gradients(gains[None])[0]
         direction = region.natural(gradient)
@@ -90,9 +94,13 @@ class Trpo(OnPolicy):
         advantages, targets = self.estimate(state, data, settings.trace_decay)
         state, vector, kl = self.step(region, state, data, advantages)
         critic, losses = jax.lax.scan(
-            lambda critic, part: self.fit_critic(critic, part[0], part[1], 1 / part[1].shape[1], settings.critic_rate),
+            lambda critic, part: self.fit_critic(
+                critic, part[0], part[1], 1 / part[1].shape[1], settings.critic_rate
+            ),
             state.critic,
-            self.minibatches(context.key, (data.critic_states, targets), settings.epochs, settings.minibatches),
+            self.minibatches(
+                context.key, (data.critic_states, targets), settings.epochs, settings.minibatches
+            ),
         )
         logs = {"critic_loss": losses[0], "kl": kl, "entropy": region.old.entropy().mean()}
         return state._replace(actor=state.actor._replace(vector=vector), critic=critic), logs

@@ -19,8 +19,14 @@ def seeding_warnings(found: Findings) -> list[str]:
     if not found.varies:
         return [f"Every seed gave the same start, so a certificate may speak about one episode only. {fix}"]
     if found.copies_agree:
-        return [f"It ignores its seed and every copy plays the same episodes, so certifying uses one lane. {fix}"]
-    return [] if found.follows_seed else [f"The same seed gave different episodes, so runs will not repeat. {fix}"]
+        return [
+            f"It ignores its seed and every copy plays the same episodes, so certifying uses one lane. {fix}"
+        ]
+    return (
+        []
+        if found.follows_seed
+        else [f"The same seed gave different episodes, so runs will not repeat. {fix}"]
+    )
 
 
 def check(
@@ -35,7 +41,9 @@ def check(
     found = probe(source, (UNNAMED,))
     seen = f"; random actions lasted {min(found.lengths)} to {max(found.lengths)}" if found.lengths else ""
     seeding = "follows its seed" if found.follows_seed and found.varies else "does not follow its seed"
-    speed = "compiled with JAX" if found.compiled else f"{1 / max(found.step_seconds, 1e-9):,.0f} steps a second"
+    speed = (
+        "compiled with JAX" if found.compiled else f"{1 / max(found.step_seconds, 1e-9):,.0f} steps a second"
+    )
     facts = {
         "observations": str(found.observation_space),
         "actions": str(found.action_space),

@@ -30,7 +30,9 @@ def evaluate(
     seed = secrets.randbits(64) if seed is None else convert("seed", seed, Seed)
     policy, result = folder.read_policy()
     if folder.config.controller:
-        raise InputError(f"{folder.path} certifies a controller behind the shield. Test that pair with 'tailguard certify'.")
+        raise InputError(
+            f"{folder.path} certifies a controller behind the shield. Test that pair with 'tailguard certify'."
+        )
     source, found = reopen(folder.config, env, env_args, cost)
     with open_session(folder.agent.task, source, found, folder.config.options.workers, progress) as session:
         examiner = session.examiner(folder.config, result.certificate.mean_length)

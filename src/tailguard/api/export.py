@@ -12,7 +12,9 @@ from tailguard.runs.policy import load
 def export(run: PathName, out: PathName) -> Path:
     """Writes the policy, with its solver, normaliser and action scaling, once it is shown to match `act`."""
     if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise InputError("Export needs ONNX. Install tailguard with its 'onnx' extra: pip install '.[onnx]' in a clone.")
+        raise InputError(
+            "Export needs ONNX. Install tailguard with its 'onnx' extra: pip install '.[onnx]' in a clone."
+        )
     from tailguard.exporting.model import build, verify
 
     path, policy = output_path(out, ".onnx"), load(run)

@@ -11,7 +11,11 @@ _LINE_SECONDS = 3.0
 
 
 def _described(figures: dict[str, Any]) -> str:
-    shown = {key.replace("cvar/cost", "risk").replace("cvar/", "risk of "): value for key, value in figures.items() if key == "return" or key.startswith("cvar/")}
+    shown = {
+        key.replace("cvar/cost", "risk").replace("cvar/", "risk of "): value
+        for key, value in figures.items()
+        if key == "return" or key.startswith("cvar/")
+    }
     return "  ".join(f"{key} {figure(value)}" for key, value in shown.items())
 
 

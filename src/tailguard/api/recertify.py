@@ -31,12 +31,18 @@ def _new_limits(old: tuple[Limit, ...], limit: Any, alpha: PerLimit, max_cost: P
     values = {each.name: each.limit for each in old}
     if limit is not None:
         if not isinstance(limit, Mapping) and len(old) > 1:
-            raise InputError(f"This run has several limits, so name the one to change: --limit {old[0].name}={limit}.")
+            raise InputError(
+                f"This run has several limits, so name the one to change: --limit {old[0].name}={limit}."
+            )
         values |= limit if isinstance(limit, Mapping) else {old[0].name: limit}
     if len(values) > len(old):
-        raise InputError(f"The critics know only these costs: {', '.join(each.name for each in old)}. Train anew for another.")
+        raise InputError(
+            f"The critics know only these costs: {', '.join(each.name for each in old)}. Train anew for another."
+        )
     new = read_limits(values, alpha, max_cost, old)
-    return tuple(msgspec.structs.replace(each, explicit=before.explicit) for each, before in zip(new, old, strict=True))
+    return tuple(
+        msgspec.structs.replace(each, explicit=before.explicit) for each, before in zip(new, old, strict=True)
+    )
 
 
 def recalibrate(
@@ -61,13 +67,20 @@ def recalibrate(
     began, old = time.monotonic(), Folder(run)
     core, result = old.read_policy()
     if not (hasattr(core, "shield") and old.config.task.limits):
-        raise InputError(f"{old.path} has no risk critic. Only an actor-free run that was trained with a limit has one.")
+        raise InputError(
+            f"{old.path} has no risk critic. Only an actor-free run that was trained with a limit has one."
+        )
     if controller and old.config.task.memory:
         raise InputError("A policy with memory cannot shield another controller. Train one without memory.")
     limits = _new_limits(old.config.task.limits, limit, alpha, max_cost)
     act = find_callable(controller) if controller else None
     name = act and getattr(act, "__name__", type(act).__name__)
-    options = read_settings(Options, msgspec.structs.asdict(old.config.options) | {"calibrate": True} | ({"episodes": episodes} if episodes is not None else {}))
+    options = read_settings(
+        Options,
+        msgspec.structs.asdict(old.config.options)
+        | {"calibrate": True}
+        | ({"episodes": episodes} if episodes is not None else {}),
+    )
     folder = Folder(out or default_out(old.config.name))
     folder.refuse_if_taken()
     source, found = reopen(old.config, env, env_args, cost)
@@ -90,7 +103,9 @@ def recalibrate(
         if act:
             examiner = replace(examiner, collector=ControllerCollector(session.collector), threads=1)
             core = Guarded(core, Proposer(task, act))
-        certify_into(folder, examiner, [core], result.steps, result.training_cost, lambda: time.monotonic() - began)
+        certify_into(
+            folder, examiner, [core], result.steps, result.training_cost, lambda: time.monotonic() - began
+        )
         if (old.path / METRICS).exists():
             shutil.copyfile(old.path / METRICS, folder.path / METRICS)
         # Written last, so that a folder that was cut short is never taken for a run to train.

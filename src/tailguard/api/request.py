@@ -43,7 +43,9 @@ def read_file(path: PathName) -> dict[str, Any]:
         raise InputError(f"Cannot read the settings file {path} as UTF-8 TOML: {error}.") from None
     nested = values.pop("settings", {})
     if not isinstance(nested, dict):
-        raise InputError(f"In {path}, settings must be a table: a line '[settings]', then name = value lines.")
+        raise InputError(
+            f"In {path}, settings must be a table: a line '[settings]', then name = value lines."
+        )
     return {name.replace("-", "_"): value for name, value in (values | nested).items()}
 
 
@@ -69,7 +71,9 @@ def naming(source: Source) -> dict[str, Any]:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in ("tailguard", "jax", "numpy", "gymnasium")}
+    return {"python": platform.python_version()} | {
+        name: version(name) for name in ("tailguard", "jax", "numpy", "gymnasium")
+    }
 
 
 def _refuse_if_too_large(floats: dict[str, float], copies: int) -> None:
@@ -86,17 +90,28 @@ def prepare(given: Mapping[str, Any], copies: int = 1, new: bool = True) -> Requ
     values = dict(given)
     values = (read_file(values.pop("config")) if "config" in values else {}) | values
     if "env" not in values:
-        raise InputError("Give an environment: a name from 'tailguard envs', a Gymnasium id or file.py:callable.")
+        raise InputError(
+            "Give an environment: a name from 'tailguard envs', a Gymnasium id or file.py:callable."
+        )
     option_names = Options.__struct_fields__
     options = read_settings(Options, {name: values[name] for name in option_names if name in values})
     checked_confidence(options.confidence)
     if options.tensorboard and find_spec("tensorboardX") is None:
-        raise InputError("tensorboard=true needs tailguard's 'tensorboard' extra. Install it, or leave the setting out.")
+        raise InputError(
+            "tensorboard=true needs tailguard's 'tensorboard' extra. Install it, or leave the setting out."
+        )
     if not isinstance(arguments := values.get("env_args", {}), Mapping):
-        raise InputError(f"env_args must be a dict of the environment's keyword arguments, not {arguments!r}.")
+        raise InputError(
+            f"env_args must be a dict of the environment's keyword arguments, not {arguments!r}."
+        )
     source = Source(values["env"], arguments, values.get("cost"), options.max_episode_steps)
-    limits = read_limits(values.get("limit", "default"), values.get("alpha"), values.get("max_cost"), source.default_limits)
-    steps, seed = convert("steps", values.get("steps"), Count | None), convert("seed", values.get("seed", 0), Seed)
+    limits = read_limits(
+        values.get("limit", "default"), values.get("alpha"), values.get("max_cost"), source.default_limits
+    )
+    steps, seed = (
+        convert("steps", values.get("steps"), Count | None),
+        convert("seed", values.get("seed", 0), Seed),
+    )
     out = Path(values.get("out") or default_out(source.name)).expanduser()
     if new:
         Folder(out).refuse_if_taken()
@@ -110,7 +125,9 @@ def prepare(given: Mapping[str, Any], copies: int = 1, new: bool = True) -> Requ
     chosen = {name: value for name, value in values.items() if name not in (*ARGUMENTS, *option_names)}
     for name in chosen:
         if name not in kind.Settings.__struct_fields__:
-            raise unknown(f"setting of {agent}:", name, (*kind.Settings.__struct_fields__, *option_names, *ARGUMENTS))
+            raise unknown(
+                f"setting of {agent}:", name, (*kind.Settings.__struct_fields__, *option_names, *ARGUMENTS)
+            )
     defaults = kind.defaults(task, steps, typed_settings(kind.Settings, chosen))
     budget = defaults.pop("steps")
     settings = read_settings(kind.Settings, defaults | chosen)
@@ -132,7 +149,9 @@ def prepare(given: Mapping[str, Any], copies: int = 1, new: bool = True) -> Requ
     return Request(config, source, found, out)
 
 
-def reopen(config: Config, env: Any = None, env_args: Any = None, cost: Any = None) -> tuple[Source, Findings]:
+def reopen(
+    config: Config, env: Any = None, env_args: Any = None, cost: Any = None
+) -> tuple[Source, Findings]:
     """A stored run's environment, or another that the policy fits."""
     if env is None and config.env is None:
         raise InputError(
@@ -140,7 +159,9 @@ def reopen(config: Config, env: Any = None, env_args: Any = None, cost: Any = No
             "--env file.py:callable, or env= (and env_args=) in Python."
         )
     if cost is None and config.has_cost_function and config.cost is None:
-        raise InputError("The run's cost function cannot be found again by name. Give it once more: --cost, or cost=.")
+        raise InputError(
+            "The run's cost function cannot be found again by name. Give it once more: --cost, or cost=."
+        )
     same = env is None or storable(env) == config.env
     arguments = (config.env_args if same else {}) | dict(env_args or {})
     source = Source(env or config.env, arguments, cost or config.cost, config.options.max_episode_steps)
@@ -148,7 +169,10 @@ def reopen(config: Config, env: Any = None, env_args: Any = None, cost: Any = No
     found = probe(source, tuple(each.name for each in task.limits))
     found.task(task.limits, task.memory)
     other = found.task((), False)
-    if describe(other.action_space) != describe(task.action_space) or other.observations.layout != task.observations.layout:
+    if (
+        describe(other.action_space) != describe(task.action_space)
+        or other.observations.layout != task.observations.layout
+    ):
         raise InputError(
             f"The policy takes {task.observation_space} and gives {task.action_space}, but {source.name} has "
             f"{other.observation_space} and {other.action_space}. Give an environment with the same spaces."

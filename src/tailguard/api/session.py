@@ -24,14 +24,32 @@ class Session(NamedTuple):
     def examiner(self, config: Config, episode_length: float) -> Examiner:
         task, options = self.task, config.options
         compiled = isinstance(self.collector, CompiledCollector)
-        episodes = options.episodes or planned_episodes(task, task.horizon if compiled else episode_length, config.slow)
+        episodes = options.episodes or planned_episodes(
+            task, task.horizon if compiled else episode_length, config.slow
+        )
         threads = usable_cores() if compiled else 1
-        return Examiner(task, self.collector, self.watcher, config.seed, episodes, options.confidence, threads, config.rivals, options.calibrate)
+        return Examiner(
+            task,
+            self.collector,
+            self.watcher,
+            config.seed,
+            episodes,
+            options.confidence,
+            threads,
+            config.rivals,
+            options.calibrate,
+        )
 
 
 @contextmanager
-def open_session(task: Task, source: Source, found: Findings, workers: int | None, progress: bool) -> Iterator[Session]:
+def open_session(
+    task: Task, source: Source, found: Findings, workers: int | None, progress: bool
+) -> Iterator[Session]:
     collector: Collector
-    collector = CompiledCollector(found.compiled, task) if found.compiled else HostCollector(source, found, task, workers)
+    collector = (
+        CompiledCollector(found.compiled, task)
+        if found.compiled
+        else HostCollector(source, found, task, workers)
+    )
     with closing(collector), closing(make_watcher(progress)) as watcher:
         yield Session(task, collector, watcher)

@@ -40,13 +40,24 @@ def _with(arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def _plan(arguments: dict[str, Any], vary: Mapping[str, Sequence[Any]], seeds: int) -> tuple[Path, list[Request]]:
+def _plan(
+    arguments: dict[str, Any], vary: Mapping[str, Sequence[Any]], seeds: int
+) -> tuple[Path, list[Request]]:
     """Every run's request. So a mistake in the last run is refused before the first one starts."""
     for name, values in vary.items():
-        if name in ("seed", "out") or isinstance(values, str) or not isinstance(values, Sequence) or not values:
-            raise InputError(f"Cannot vary {name} over {values!r}. Give a list of a setting's values; for seeds use --seeds.")
+        if (
+            name in ("seed", "out")
+            or isinstance(values, str)
+            or not isinstance(values, Sequence)
+            or not values
+        ):
+            raise InputError(
+                f"Cannot vary {name} over {values!r}. Give a list of a setting's values; for seeds use --seeds."
+            )
     if (total := seeds * math.prod(map(len, vary.values()))) > _MOST_RUNS:
-        raise InputError(f"This sweep has {total:,} runs, and the most is {_MOST_RUNS:,}. Vary fewer things at once.")
+        raise InputError(
+            f"This sweep has {total:,} runs, and the most is {_MOST_RUNS:,}. Vary fewer things at once."
+        )
     cases = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
     prepared = [prepare(_with(arguments, case), copies=1 if vary else seeds, new=False) for case in cases]
     out = prepared[0].out
@@ -57,8 +68,14 @@ def _plan(arguments: dict[str, Any], vary: Mapping[str, Sequence[Any]], seeds: i
         label = re.sub(r"[^\w.]+", "-", "-".join(f"{name}-{value}" for name, value in case.items()))[:80]
         for seed in range(request.config.seed, request.config.seed + seeds):
             shared = seeds * rivals[request.config.task.limits]
-            config = msgspec.structs.replace(request.config, seed=seed, rivals=shared, identity=secrets.token_hex(8))
-            requests.append(request._replace(config=config, out=out / (f"{number:03}-{label}-" * bool(vary) + f"seed-{seed}")))
+            config = msgspec.structs.replace(
+                request.config, seed=seed, rivals=shared, identity=secrets.token_hex(8)
+            )
+            requests.append(
+                request._replace(
+                    config=config, out=out / (f"{number:03}-{label}-" * bool(vary) + f"seed-{seed}")
+                )
+            )
     return out, requests
 
 
@@ -84,11 +101,15 @@ def sweep(
         raise InputError("--ray needs Ray. Install tailguard with its 'ray' extra.")
     out, requests = _plan(given(env=env, agent=agent, **arguments), vary or {}, seeds)
     same: dict[str, Any] = {"identity": "", "versions": {}, "slow": False}
-    plan = msgspec.json.decode(msgspec.json.encode({r.out.name: msgspec.structs.replace(r.config, **same) for r in requests}))
+    plan = msgspec.json.decode(
+        msgspec.json.encode({r.out.name: msgspec.structs.replace(r.config, **same) for r in requests})
+    )
     if not (out / SWEEP).exists():
         Folder(out).refuse_if_taken()
     elif files.read_facts(out / SWEEP)["runs"] != plan:
-        raise InputError(f"{out} holds another sweep. Choose another --out, or finish that one: tailguard resume {out}")
+        raise InputError(
+            f"{out} holds another sweep. Choose another --out, or finish that one: tailguard resume {out}"
+        )
     with Folder(out).locked():
         fresh = not (out / SWEEP).exists()
         for request in requests if fresh else ():
@@ -100,12 +121,16 @@ def sweep(
         return _finish(out, {request.out.name: request.source for request in requests}, jobs, ray, progress)
 
 
-def resume_sweep(out: PathName, jobs: int | None = None, ray: str | None = None, progress: bool = False) -> list[Run]:
+def resume_sweep(
+    out: PathName, jobs: int | None = None, ray: str | None = None, progress: bool = False
+) -> list[Run]:
     with Folder(out).locked():
         return _finish(Folder(out).path, {}, jobs, ray, progress)
 
 
-def _finish(out: Path, sources: dict[str, Any], jobs: int | None, ray: str | None, progress: bool) -> list[Run]:
+def _finish(
+    out: Path, sources: dict[str, Any], jobs: int | None, ray: str | None, progress: bool
+) -> list[Run]:
     stored = files.read_facts(out / SWEEP)
     plan = stored["runs"]
     folders = [Folder(out / Path(name).name) for name in plan]
@@ -114,7 +139,9 @@ def _finish(out: Path, sources: dict[str, Any], jobs: int | None, ray: str | Non
             with folder.locked():
                 own = {"identity": secrets.token_hex(8), "versions": versions(), "slow": slow}
                 folder.write_config(msgspec.convert(config | own, Config))
-    pending = [(folder.path.resolve(), sources.get(folder.path.name)) for folder in folders if not folder.has_result]
+    pending = [
+        (folder.path.resolve(), sources.get(folder.path.name)) for folder in folders if not folder.has_result
+    ]
     if pending:
         with closing(make_watcher(progress)) as watcher:
             watcher.begin("runs", len(folders), len(folders) - len(pending))
@@ -132,6 +159,13 @@ def _write_results(path: Path, runs: list[Run]) -> None:
     for run in runs:
         row = {name: value for name, value in run.summary().items() if not isinstance(value, list | dict)}
         for each in run.certificate.limits:
-            row |= {f"{field}/{each.name}": getattr(each, field) for field in ("limit", "alpha", "estimate", "upper", "mean")}
-        rows.append(row | {"run": run.path.name} | {f"setting/{name}": value for name, value in run.config.settings.items()})
+            row |= {
+                f"{field}/{each.name}": getattr(each, field)
+                for field in ("limit", "alpha", "estimate", "upper", "mean")
+            }
+        rows.append(
+            row
+            | {"run": run.path.name}
+            | {f"setting/{name}": value for name, value in run.config.settings.items()}
+        )
     files.write_table(path, rows)

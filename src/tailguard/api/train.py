@@ -60,8 +60,18 @@ def train(
     """
     began = time.monotonic()
     arguments = given(
-        env=env, agent=agent, limit=limit, alpha=alpha, max_cost=max_cost, steps=steps, seed=seed,
-        out=out, env_args=env_args, cost=cost, config=config, **settings,
+        env=env,
+        agent=agent,
+        limit=limit,
+        alpha=alpha,
+        max_cost=max_cost,
+        steps=steps,
+        seed=seed,
+        out=out,
+        env_args=env_args,
+        cost=cost,
+        config=config,
+        **settings,
     )
     return start([prepare(arguments)], callback, progress, began)[0]
 
@@ -101,10 +111,14 @@ def resume(
             folder.write_certificate(result)
             return reported(folder) if not (folder.path / REPORT).exists() else Run(run)
         if result and not folder.has_checkpoint:
-            raise InputError(f"{folder.path} has a policy but no checkpoint, so it cannot be trained further.")
+            raise InputError(
+                f"{folder.path} has a policy but no checkpoint, so it cannot be trained further."
+            )
         source, found = reopen(folder.config, env, env_args, cost)
         if bool(found.compiled) != folder.config.task.compiled:
-            raise InputError("A run cannot move between a JAX environment and a Gymnasium one. Give the one it had.")
+            raise InputError(
+                "A run cannot move between a JAX environment and a Gymnasium one. Give the one it had."
+            )
         if result and result.budget == folder.config.steps:
             folder.keep_earlier(result)
         folder.write_config(msgspec.structs.replace(folder.config, steps=steps))
@@ -112,13 +126,22 @@ def resume(
 
 
 def _carry_out(
-    folders: list[Folder], source: Source, found: Findings, callback: Callback | None, progress: bool, began: float
+    folders: list[Folder],
+    source: Source,
+    found: Findings,
+    callback: Callback | None,
+    progress: bool,
+    began: float,
 ) -> list[Run]:
     config, agent = folders[0].config, folders[0].agent
     with contextlib.ExitStack() as stack:
-        session = stack.enter_context(open_session(agent.task, source, found, config.options.workers, progress))
+        session = stack.enter_context(
+            open_session(agent.task, source, found, config.options.workers, progress)
+        )
         loop = Loop(agent, session.collector, config.steps, session.watcher)
-        group, earlier = zip(*(folder.load_progress(loop.start(folder.config.seed)) for folder in folders), strict=True)
+        group, earlier = zip(
+            *(folder.load_progress(loop.start(folder.config.seed)) for folder in folders), strict=True
+        )
         boards = [stack.enter_context(_board(folder)) for folder in folders if config.options.tensorboard]
 
         def seconds() -> float:
@@ -138,7 +161,9 @@ def _carry_out(
             if found.compiled:
                 lanes = session.examiner(config, agent.task.horizon).lanes
                 # Compiles the episodes' program while training runs. Its result and errors are dropped.
-                spare_core.submit(session.collector.episodes, loop.freeze(group[0]), lanes, np.zeros(2, np.uint32))
+                spare_core.submit(
+                    session.collector.episodes, loop.freeze(group[0]), lanes, np.zeros(2, np.uint32)
+                )
             loop.run(list(group), [folder.config.seed for folder in folders], save, on_row)
         for folder, each in zip(folders, group, strict=True):
             _conclude(folder, session, each, [*each.snapshots, loop.freeze(each)], seconds)
@@ -151,7 +176,9 @@ def _board(folder: Folder) -> Any:
     return SummaryWriter(str(folder.path / "tensorboard"))
 
 
-def _conclude(folder: Folder, session: Session, progress: Progress, snapshots: list[Any], seconds: Callable[[], float]) -> None:
+def _conclude(
+    folder: Folder, session: Session, progress: Progress, snapshots: list[Any], seconds: Callable[[], float]
+) -> None:
     folder.write_metrics(progress.rows)
     (folder.path / REPORT).unlink(missing_ok=True)
     examiner = session.examiner(folder.config, progress.rows[-1].get("length", session.task.horizon))
@@ -160,7 +187,12 @@ def _conclude(folder: Folder, session: Session, progress: Progress, snapshots: l
 
 
 def certify_into(
-    folder: Folder, examiner: Examiner, snapshots: list[Any], steps: int, spent: dict[str, float], seconds: Callable[[], float]
+    folder: Folder,
+    examiner: Examiner,
+    snapshots: list[Any],
+    steps: int,
+    spent: dict[str, float],
+    seconds: Callable[[], float],
 ) -> None:
     attempts = itertools.count(1 + (folder.read_result().attempts if folder.has_result else 0))
     certified = examiner.certify(snapshots, attempts.__next__)

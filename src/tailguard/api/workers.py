@@ -34,7 +34,9 @@ def finish_locally(pending: Pending, jobs: int | None) -> Iterator[None]:
         for future in as_completed([pool.submit(_finish, *each) for each in pending]):
             yield future.result()
     except loky.BrokenProcessPool:
-        raise SimulatorError("A worker process died. The same command again goes on from the checkpoints.") from None
+        raise SimulatorError(
+            "A worker process died. The same command again goes on from the checkpoints."
+        ) from None
     finally:
         pool.shutdown(kill_workers=True)
 

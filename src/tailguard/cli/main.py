@@ -22,8 +22,12 @@ app = typer.Typer(
 )
 
 
-@app.command("train", help="Train, calibrate and certify a policy. Exits with 3 if the limit is not shown to hold.")
-@app.command("sweep", help="Train every combination of the --vary values. The same command again continues it.")
+@app.command(
+    "train", help="Train, calibrate and certify a policy. Exits with 3 if the limit is not shown to hold."
+)
+@app.command(
+    "sweep", help="Train every combination of the --vary values. The same command again continues it."
+)
 def train(
     context: typer.Context,
     env: flag.OptionalEnv = None,
@@ -45,7 +49,15 @@ def train(
     ray: flag.Ray = None,
     as_json: flag.Json = False,
 ) -> None:
-    arguments = {"env": env, "agent": agent, "steps": steps, "seed": seed, "out": out, "config": config, "cost": cost}
+    arguments = {
+        "env": env,
+        "agent": agent,
+        "steps": steps,
+        "seed": seed,
+        "out": out,
+        "config": config,
+        "cost": cost,
+    }
     more = {"env_args": flag.env_arguments(env_arg), "max_episode_steps": max_episode_steps}
     given = flag.settings(set_, arguments | more | flag.limits(limit, alpha, max_cost))
     if context.info_name == "train" and seeds == 1 and not (vary or jobs or ray):
@@ -71,7 +83,9 @@ def resume(
     """Finish a stopped run or sweep, or train a finished run for longer."""
     if Path(run, "sweep.json").exists():
         if env or steps or env_arg or cost:
-            raise InputError(f"{run} is a sweep, which goes on as it began. To change one run, name that run's folder.")
+            raise InputError(
+                f"{run} is a sweep, which goes on as it began. To change one run, name that run's folder."
+            )
         with output.working():
             runs = tg.resume_sweep(run, jobs, ray, progress=True)
         return output.finish_all(runs, as_json, choose=False)
@@ -95,11 +109,18 @@ def evaluate(
     import msgspec
 
     began = time.monotonic()
-    given: dict[str, Any] = {"episodes": episodes, "seed": seed, "env_args": flag.env_arguments(env_arg), "cost": cost}
+    given: dict[str, Any] = {
+        "episodes": episodes,
+        "seed": seed,
+        "env_args": flag.env_arguments(env_arg),
+        "cost": cost,
+    }
     with output.working():
         seen = tg.evaluate(run, env, **given, progress=True)
     if as_json:
-        output.print_json(tg.Run(run).summary() | msgspec.to_builtins(seen) | {"seconds": time.monotonic() - began})
+        output.print_json(
+            tg.Run(run).summary() | msgspec.to_builtins(seen) | {"seconds": time.monotonic() - began}
+        )
     else:
         output.print_certificate(seen)
 
@@ -107,7 +128,9 @@ def evaluate(
 @app.command()
 def report(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Folders of runs or of sweeps.")],
-    out: Annotated[str | None, typer.Option(metavar="FILE.html", help="Default: report.html in the folder.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE.html", help="Default: report.html in the folder.")
+    ] = None,
 ) -> None:
     """Write one HTML page, which works offline, about one run or several."""
     with output.working():
@@ -116,13 +139,17 @@ def report(
 
 
 @app.command()
-def export(run: flag.RunPath, out: Annotated[str, typer.Option(metavar="FILE.onnx", help="The file to write.")]) -> None:
+def export(
+    run: flag.RunPath, out: Annotated[str, typer.Option(metavar="FILE.onnx", help="The file to write.")]
+) -> None:
     """Write the policy as an ONNX model, once it is shown to match the policy."""
     with output.working():
         path = tg.export(run, out)
     print(f"Wrote {path}. It matches the policy within 0.001 of the action range.")
     if (verdict := tg.Run(run).certificate.verdict) not in ("met", None):
-        print(f"Warning: this policy's verdict is '{verdict}'. Its limit is not shown to hold.", file=sys.stderr)
+        print(
+            f"Warning: this policy's verdict is '{verdict}'. Its limit is not shown to hold.", file=sys.stderr
+        )
 
 
 @app.command()
@@ -142,15 +169,24 @@ def recalibrate(
     """Fit an actor-free run to a new limit without training, as a new run with a fresh certificate."""
     given = flag.limits(limit, alpha, max_cost) | {"episodes": episodes, "seed": seed, "cost": cost}
     with output.working():
-        done = tg.recalibrate(run, out=out, env=env, env_args=flag.env_arguments(env_arg), progress=True, **given)
+        done = tg.recalibrate(
+            run, out=out, env=env, env_args=flag.env_arguments(env_arg), progress=True, **given
+        )
     output.finish(done, as_json)
 
 
 @app.command()
 def certify(
-    controller: Annotated[str, typer.Argument(help="file.py:name of a function of the observation, or of a class whose objects are.")],
+    controller: Annotated[
+        str,
+        typer.Argument(
+            help="file.py:name of a function of the observation, or of a class whose objects are."
+        ),
+    ],
     env: flag.OtherEnv = None,
-    shield: Annotated[str | None, typer.Option(metavar="RUN", help="Calibrate this actor-free run's shield round it.")] = None,
+    shield: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Calibrate this actor-free run's shield round it.")
+    ] = None,
     limit: flag.Limit = None,
     alpha: flag.Alpha = None,
     max_cost: flag.MaxCost = None,
@@ -165,17 +201,29 @@ def certify(
     """Certify your own controller: alone on --env, or behind the --shield of a run."""
     import msgspec
 
-    given = flag.limits(limit, alpha, max_cost) | {"episodes": episodes, "cost": cost, "env_args": flag.env_arguments(env_arg)}
+    given = flag.limits(limit, alpha, max_cost) | {
+        "episodes": episodes,
+        "cost": cost,
+        "env_args": flag.env_arguments(env_arg),
+    }
     if shield:
         if max_episode_steps:
-            raise InputError("With --shield, episodes have the length that the run gave them. Leave --max-episode-steps out.")
+            raise InputError(
+                "With --shield, episodes have the length that the run gave them. Leave --max-episode-steps out."
+            )
         with output.working():
-            done = tg.recalibrate(shield, controller=controller, out=out, env=env, seed=seed, progress=True, **given)
+            done = tg.recalibrate(
+                shield, controller=controller, out=out, env=env, seed=seed, progress=True, **given
+            )
         return output.finish(done, as_json)
     if not env or out:
-        raise InputError("Give --shield RUN, or else --env ENV and no --out: a controller alone leaves no policy to save.")
+        raise InputError(
+            "Give --shield RUN, or else --env ENV and no --out: a controller alone leaves no policy to save."
+        )
     with output.working():
-        seen = tg.certify_controller(controller, env, seed=seed or 0, max_episode_steps=max_episode_steps, progress=True, **given)
+        seen = tg.certify_controller(
+            controller, env, seed=seed or 0, max_episode_steps=max_episode_steps, progress=True, **given
+        )
     if as_json:
         output.print_json(msgspec.to_builtins(seen))
     else:
@@ -193,12 +241,18 @@ def check(
 ) -> None:
     """Try an environment for a few seconds, and name each problem with its fix."""
     with output.working():
-        found = tg.check(env, env_args=flag.env_arguments(env_arg), cost=cost, max_episode_steps=max_episode_steps)
+        found = tg.check(
+            env, env_args=flag.env_arguments(env_arg), cost=cost, max_episode_steps=max_episode_steps
+        )
     if as_json:
         output.print_json(found._asdict())
         return
     output.print_table(list(found.facts.items()))
-    print(*(f"\nWarning: {warning}" for warning in found.warnings), "\nNothing here would stop training.", sep="\n")
+    print(
+        *(f"\nWarning: {warning}" for warning in found.warnings),
+        "\nNothing here would stop training.",
+        sep="\n",
+    )
 
 
 @app.command()
@@ -206,12 +260,16 @@ def envs() -> None:
     """List the built-in tasks."""
     from tailguard.envs.catalogue import BUILT_IN
 
-    rows = [(name, f"{entry.limit:g}" if entry.limit else "none", entry.about) for name, entry in BUILT_IN.items()]
+    rows = [
+        (name, f"{entry.limit:g}" if entry.limit else "none", entry.about) for name, entry in BUILT_IN.items()
+    ]
     output.print_table([("NAME", "LIMIT", "TASK"), *rows])
 
 
 @app.command()
-def agents(name: Annotated[str | None, typer.Argument(help="An agent whose settings to list.")] = None) -> None:
+def agents(
+    name: Annotated[str | None, typer.Argument(help="An agent whose settings to list.")] = None,
+) -> None:
     """List the agents, or one agent's settings."""
     from tailguard.agents import AGENTS, agent_class
 
@@ -235,5 +293,8 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
     except (SimulatorError, SaveError) as error:
-        print(f"Error: {error}\nWhat was saved before is whole. A run goes on with 'tailguard resume'.", file=sys.stderr)
+        print(
+            f"Error: {error}\nWhat was saved before is whole. A run goes on with 'tailguard resume'.",
+            file=sys.stderr,
+        )
         sys.exit(1)

@@ -13,7 +13,9 @@ Env = Annotated[str, Argument(help=_ENV, show_default=False)]
 OptionalEnv = Annotated[str | None, Argument(metavar="ENV", help=_ENV, show_default=False)]
 OtherEnv = Annotated[str | None, Option("--env", help=f"In place of the run's own. {_ENV}")]
 RunPath = Annotated[str, Argument(help="A run's folder.", show_default=False)]
-Agent = Annotated[str | None, Option(help="See 'tailguard agents'. Default: actor-free, or ppo for discrete actions.")]
+Agent = Annotated[
+    str | None, Option(help="See 'tailguard agents'. Default: actor-free, or ppo for discrete actions.")
+]
 Limit = Annotated[
     list[str] | None,
     Option(metavar="[NAME=]X", help="The most that the worst episodes may cost on average, or 'none'."),
@@ -30,17 +32,28 @@ Steps = Annotated[str | None, Option(metavar="N", help="Training steps in all.")
 Seed = Annotated[int | None, Option(help="The same seed gives the same result.")]
 Out = Annotated[str | None, Option(metavar="DIR", help="A new folder. Default: one under runs/.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="See 'tailguard agents NAME'.")]
-EnvArg = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A keyword argument for the environment.")]
+EnvArg = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="A keyword argument for the environment.")
+]
 Cost = Annotated[
-    str | None, Option(metavar="FILE.py:FUNCTION", help="Cost as a function of (observation, action, next_observation).")
+    str | None,
+    Option(metavar="FILE.py:FUNCTION", help="Cost as a function of (observation, action, next_observation)."),
 ]
 MaxEpisodeSteps = Annotated[int | None, Option(metavar="N", help="Cut episodes after this many steps.")]
 Config = Annotated[str | None, Option(metavar="FILE.toml", help="Arguments and settings. Flags win over it.")]
 Episodes = Annotated[str | None, Option(metavar="N", help="Fresh episodes to run.")]
-Seeds = Annotated[int, Option(metavar="N", help="Train this many seeds, each with its own folder and certificate.")]
-Vary = Annotated[list[str] | None, Option(metavar="NAME=A,B,...", help="Sweep a limit, alpha, agent or setting.")]
-Jobs = Annotated[int | None, Option(metavar="N", help="Runs at a time in a sweep. Default: one for each core.")]
-Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run a sweep on this Ray cluster, such as 'auto'.")]
+Seeds = Annotated[
+    int, Option(metavar="N", help="Train this many seeds, each with its own folder and certificate.")
+]
+Vary = Annotated[
+    list[str] | None, Option(metavar="NAME=A,B,...", help="Sweep a limit, alpha, agent or setting.")
+]
+Jobs = Annotated[
+    int | None, Option(metavar="N", help="Runs at a time in a sweep. Default: one for each core.")
+]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run a sweep on this Ray cluster, such as 'auto'.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and nothing else.")]
 
 
@@ -60,7 +73,11 @@ def per_limit(flag: str, items: list[str] | None) -> Any:
     """One value for every limit, or a dict of them by name."""
     if not items:
         return None
-    return items[0] if len(items) == 1 and "=" not in items[0] else pairs(f"{flag}, given for several limits,", items)
+    return (
+        items[0]
+        if len(items) == 1 and "=" not in items[0]
+        else pairs(f"{flag}, given for several limits,", items)
+    )
 
 
 def _literal(text: str) -> Any:
@@ -81,7 +98,10 @@ def limits(limit: list[str] | None, alpha: list[str] | None, max_cost: list[str]
 
 def varied(items: list[str] | None) -> dict[str, list[Any]]:
     lists = pairs("--vary", items).items()
-    return {name.replace("-", "_"): [_literal(value.strip()) for value in values.split(",")] for name, values in lists}
+    return {
+        name.replace("-", "_"): [_literal(value.strip()) for value in values.split(",")]
+        for name, values in lists
+    }
 
 
 def env_arguments(items: list[str] | None) -> dict[str, Any] | None:
@@ -94,5 +114,7 @@ def settings(items: list[str] | None, taken: dict[str, Any]) -> dict[str, Any]:
     chosen = {name.replace("-", "_"): value for name, value in pairs("--set", items).items()}
     for name in chosen:
         if taken.get(name) is not None or name in ("callback", "progress", "seeds", "vary", "jobs", "ray"):
-            raise InputError(f"'{name}' cannot be given with --set here. See 'tailguard train --help' for its flag.")
+            raise InputError(
+                f"'{name}' cannot be given with --set here. See 'tailguard train --help' for its flag."
+            )
     return taken | chosen

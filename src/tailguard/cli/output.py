@@ -73,10 +73,22 @@ def _next_steps(run: "Run") -> list[tuple[str, str]]:
     path, config = shlex.quote(str(run.path)), run.config
     call = "episode().act(observation, last_cost)" if config.task.memory else "act(observation)"
     steps = [("Read", str(run.path / "report.html"))] * config.options.report
-    steps += [("Use", f"tailguard.load({str(run.path)!r}).{'shield(observation, action)' if config.controller else call}")]
+    steps += [
+        (
+            "Use",
+            f"tailguard.load({str(run.path)!r}).{'shield(observation, action)' if config.controller else call}",
+        )
+    ]
     if not config.controller:
-        steps += [("Test again", f"tailguard evaluate {path}"), ("Export", f"tailguard export {path} --out policy.onnx")]
-    return steps + [("Train longer", f"tailguard resume {path} --steps {2 * config.steps}")] * run.folder.has_checkpoint
+        steps += [
+            ("Test again", f"tailguard evaluate {path}"),
+            ("Export", f"tailguard export {path} --out policy.onnx"),
+        ]
+    return (
+        steps
+        + [("Train longer", f"tailguard resume {path} --steps {2 * config.steps}")]
+        * run.folder.has_checkpoint
+    )
 
 
 def finish_all(runs: "list[Run]", as_json: bool, choose: bool) -> None:
@@ -85,14 +97,26 @@ def finish_all(runs: "list[Run]", as_json: bool, choose: bool) -> None:
 
     best = max(runs, key=lambda run: (run.certificate.verdict == "met", run.certificate.mean_return))
     if as_json:
-        print_json((best.summary() if choose else {}) | {"folder": str(best.path.parent), "runs": [run.summary() for run in runs]})
+        print_json(
+            (best.summary() if choose else {})
+            | {"folder": str(best.path.parent), "runs": [run.summary() for run in runs]}
+        )
     else:
         rows = [("RUN", "VERDICT", "RETURN", "RISK")]
         for run in runs:
             risks = " / ".join(figure(each.estimate) for each in run.certificate.limits)
-            rows.append((run.path.name, run.certificate.verdict or "no limit", figure(run.certificate.mean_return), risks))
+            rows.append(
+                (
+                    run.path.name,
+                    run.certificate.verdict or "no limit",
+                    figure(run.certificate.mean_return),
+                    risks,
+                )
+            )
         print_table(rows)
-        print(f"\nSaved in {best.path.parent}. Picking among runs with the same limits keeps the stated confidence.")
+        print(
+            f"\nSaved in {best.path.parent}. Picking among runs with the same limits keeps the stated confidence."
+        )
         if choose:
             print(f"\nThe best is {best.path.name}.")
             finish(best, as_json)
@@ -105,7 +129,9 @@ def finish(run: "Run", as_json: bool) -> None:
         print_json(run.summary())
     else:
         print_certificate(run.certificate)
-        typer.secho(f"\nSaved in {run.path} ({run.steps:,} training steps, {run.result.seconds:.0f} s)", bold=True)
+        typer.secho(
+            f"\nSaved in {run.path} ({run.steps:,} training steps, {run.result.seconds:.0f} s)", bold=True
+        )
         print_table([(f"  {what}", how) for what, how in _next_steps(run)])
     exit_for(run.certificate.verdict)
 

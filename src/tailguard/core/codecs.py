@@ -43,7 +43,9 @@ class Codec:
                     f"but got shape {array.shape}."
                 )
             if array.dtype.kind not in "fiub" or not np.abs(array).max(initial=0) <= LARGEST:
-                raise InputError(f"Expected an {self.noun} of finite numbers, but it holds NaN, infinity or text.")
+                raise InputError(
+                    f"Expected an {self.noun} of finite numbers, but it holds NaN, infinity or text."
+                )
             if discrete is not None:
                 index = array.reshape(-1, len(discrete[0])) - discrete[0]
                 if ((index < 0) | (index >= discrete[1]) | (index % 1 != 0)).any():
@@ -100,7 +102,9 @@ class ObservationCodec(Codec):
             width = math.prod(leaf.shape) if discrete is None else discrete[1].sum()
             flat, start = rows[:, start : start + width], start + width
             if discrete is not None:
-                flat = discrete[0] + np.stack([each.argmax(1) for each in np.split(flat, discrete[1].cumsum()[:-1], 1)], 1)
+                flat = discrete[0] + np.stack(
+                    [each.argmax(1) for each in np.split(flat, discrete[1].cumsum()[:-1], 1)], 1
+                )
             parts.append(flat.reshape(-1, *leaf.shape).astype(leaf.dtype))
         return parts
 
@@ -169,4 +173,6 @@ class ActionCodec(Codec):
 
     def flat(self, actions: np.ndarray) -> np.ndarray:
         """Rows of agent actions, as rows in the environment's units."""
-        return np.concatenate([part.reshape(len(part), -1) for part in self.decode(actions)], 1, dtype=np.float32)
+        return np.concatenate(
+            [part.reshape(len(part), -1) for part in self.decode(actions)], 1, dtype=np.float32
+        )

@@ -52,7 +52,7 @@ def checked_limit(name: str, limit: Any, alpha: Any, max_cost: Any) -> Limit:
         )
     if not SMALLEST_ALPHA <= alpha <= 1:
         share = (100 - alpha if alpha > 50 else alpha) / 100
-        hint = f" For the worst {share * 100:g}%, give {share:g}." if 0 < share and alpha > 1 else ""
+        hint = f" For the worst {share * 100:g}%, give {share:g}." if share > 0 and alpha > 1 else ""
         raise InputError(
             f"alpha is the share of worst episodes to average, from {SMALLEST_ALPHA:g} to 1, "
             f"not {alpha:g}.{hint}"
@@ -67,7 +67,9 @@ def checked_limit(name: str, limit: Any, alpha: Any, max_cost: Any) -> Limit:
     return Limit(name, limit, alpha, max_cost, explicit=name != UNNAMED)
 
 
-def read_limits(limit: Any, alpha: PerLimit, max_cost: PerLimit, default: tuple[Limit, ...]) -> tuple[Limit, ...]:
+def read_limits(
+    limit: Any, alpha: PerLimit, max_cost: PerLimit, default: tuple[Limit, ...]
+) -> tuple[Limit, ...]:
     """Limits from the user's arguments. `limit` may also be "default" (the task's own), "none" or None."""
     word = limit.strip().lower() if isinstance(limit, str) else None
     if word == "default":
@@ -77,7 +79,9 @@ def read_limits(limit: Any, alpha: PerLimit, max_cost: PerLimit, default: tuple[
     else:
         values = dict(limit) if isinstance(limit, Mapping) else {UNNAMED: limit}
     if not values and (alpha is not None or max_cost is not None):
-        checked_limit(UNNAMED, 0, DEFAULT_ALPHA if alpha is None or isinstance(alpha, Mapping) else alpha, None)
+        checked_limit(
+            UNNAMED, 0, DEFAULT_ALPHA if alpha is None or isinstance(alpha, Mapping) else alpha, None
+        )
         if word == "default":
             raise InputError("alpha and max_cost describe a limit, and there is none. Add one: --limit 2.")
         return ()
@@ -87,7 +91,9 @@ def read_limits(limit: Any, alpha: PerLimit, max_cost: PerLimit, default: tuple[
                 raise unknown("limit", name, values)
 
     def pick(given: PerLimit, name: str, fallback: float | None) -> float | None:
-        return given.get(name, fallback) if isinstance(given, Mapping) else fallback if given is None else given
+        return (
+            given.get(name, fallback) if isinstance(given, Mapping) else fallback if given is None else given
+        )
 
     known = {each.name: each for each in default}
     limits = []

@@ -136,7 +136,9 @@ class Collector(Player, Protocol):
     def start(self, lanes: int) -> Any:
         """The lanes' state before training: a pytree that checkpoints keep."""
 
-    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int) -> Advance:
+    def chunks(
+        self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int
+    ) -> Advance:
         """A function of (state, lanes, seed, first, count) that collects and learns `count` times."""
 
     def close(self) -> None: ...

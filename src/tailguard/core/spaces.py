@@ -85,4 +85,6 @@ def rebuild(data: dict[str, Any]) -> Any:
         return spaces.Discrete(data["counts"][0], start=data["first"][0])
     if kind == "MultiBinary":
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    return spaces.MultiDiscrete(np.reshape(data["counts"], shape), dtype, start=np.reshape(data["first"], shape))
+    return spaces.MultiDiscrete(
+        np.reshape(data["counts"], shape), dtype, start=np.reshape(data["first"], shape)
+    )

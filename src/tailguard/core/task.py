@@ -50,4 +50,6 @@ class Task:
 
     def features(self, observations: Any, spent: Any, time: Any, xp: Any = np) -> Any:
         """What the policy sees."""
-        return xp.concatenate([observations, self.history(spent, time, xp)], -1) if self.memory else observations
+        return (
+            xp.concatenate([observations, self.history(spent, time, xp)], -1) if self.memory else observations
+        )

@@ -41,7 +41,9 @@ class Gymnax:
 
     def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Step]:
         observation, state, reward, ended, *_, info = self.env.step_env(key, state, action, self.params)
-        return state, Step(observation, reward, info.get("cost"), terminated=ended & (state.time < self.horizon))
+        return state, Step(
+            observation, reward, info.get("cost"), terminated=ended & (state.time < self.horizon)
+        )
 
 
 class CompiledEnv:
@@ -69,7 +71,9 @@ class CompiledEnv:
 
     def _pack(self, state: Any) -> list[Array]:
         return [
-            jax.random.key_data(leaf) if _is_key(like) else jnp.asarray(leaf).astype(like.dtype).reshape(like.shape)
+            jax.random.key_data(leaf)
+            if _is_key(like)
+            else jnp.asarray(leaf).astype(like.dtype).reshape(like.shape)
             for leaf, like in zip(self.structure.flatten_up_to(state), self.types, strict=True)
         ]
 
@@ -80,14 +84,17 @@ class CompiledEnv:
         """The environment's own state, and its observation."""
         pairs = zip(packed, self.types, strict=True)
         return self.structure.unflatten(
-            jax.random.wrap_key_data(leaf, impl=like.dtype._impl) if _is_key(like) else leaf for leaf, like in pairs
+            jax.random.wrap_key_data(leaf, impl=like.dtype._impl) if _is_key(like) else leaf
+            for leaf, like in pairs
         )
 
     def step(self, packed: list[Array], action: Any, key: Array) -> tuple[list[Array], Step]:
         state, before = self.unpack(packed)
         result = self.env.step(state, action, key)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Step)):
-            raise InputError("A JAX environment's step(state, action, key) must return (state, tailguard.Step(...)).")
+            raise InputError(
+                "A JAX environment's step(state, action, key) must return (state, tailguard.Step(...))."
+            )
         state, step = result
         cost = self.cost_function(before, action, step.observation, {}) if self.cost_function else step.cost
         return self._pack((state, step.observation)), Step(

@@ -26,7 +26,9 @@ def scalar(value: Any, field: str) -> float:
         return value
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "fiub":
-        several = " For several costs give a dict, such as {'heat': 0.5, 'wear': 0}." if field == "cost" else ""
+        several = (
+            " For several costs give a dict, such as {'heat': 0.5, 'wear': 0}." if field == "cost" else ""
+        )
         raise InputError(f"The environment's {field} must be one number, not {value!r}.{several}")
     return float(array.item())
 
@@ -40,9 +42,13 @@ class HostEnv:
         self.env = source.make() if env is None else env
         for part in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(self.env, part):
-                raise InputError(f"{source.name} gave {self.env!r}, which has no {part}. Return a gymnasium.Env.")
+                raise InputError(
+                    f"{source.name} gave {self.env!r}, which has no {part}. Return a gymnasium.Env."
+                )
         if hasattr(self.env, "single_action_space"):
-            raise InputError(f"{source.name} is a vector environment. Return a single one; lanes are made for you.")
+            raise InputError(
+                f"{source.name} is a vector environment. Return a single one; lanes are made for you."
+            )
         self.cost_function = source.cost_function()
         self.cost_origin = "your cost function" if self.cost_function else 'info["cost"]'
         declared = vars(self.env).get("max_episode_steps")
@@ -71,7 +77,9 @@ class HostEnv:
             cost = info.get("cost") if info else None
         elif len(result) == 6:
             observation, reward, cost, terminated, truncated, info = result
-            self.cost_origin = self.cost_origin if self.cost_function else "the third of six values from step()"
+            self.cost_origin = (
+                self.cost_origin if self.cost_function else "the third of six values from step()"
+            )
         else:
             raise InputError(f"step() returned {len(result)} values, not five. {_OLD_GYM}")
         if self.cost_function:

@@ -93,7 +93,9 @@ def _probe_compiled(source: Source, env: Any) -> Findings:
     step = jax.eval_shape(first_step)
     for part, leaf in zip(take_apart(observations.space, step.observation), observations.leaves, strict=True):
         if part.shape != leaf.shape:
-            raise InputError(f"An observation has shape {part.shape}, but observation_space says {leaf.shape}.")
+            raise InputError(
+                f"An observation has shape {part.shape}, but observation_space says {leaf.shape}."
+            )
     found.cost_names = tuple(step.cost)
     found.cost_origin = "your cost function" if source.cost else "the step's cost"
     return found
@@ -146,7 +148,11 @@ class _Trial:
                 raise bad_output("cost", self.episodes, self.env.time)
             if self.env.time <= _TRIAL_STEPS:
                 seen.append((self._read(observation, self.env.time), reward, costs))
-            if self.env.time > _PATIENCE_STEPS and time.monotonic() - began > _PATIENCE_SECONDS and not most_steps:
+            if (
+                self.env.time > _PATIENCE_STEPS
+                and time.monotonic() - began > _PATIENCE_SECONDS
+                and not most_steps
+            ):
                 raise InputError(NEVER_ENDS.format(self.env.time))
         if done:
             self.lengths.append(self.env.time)
@@ -156,7 +162,9 @@ class _Trial:
 def _probe_host(source: Source, env: Any, wanted: tuple[str, ...]) -> Findings:
     trial, other = _Trial(HostEnv(source, env)), _Trial(HostEnv(source))
     if getattr(env, "unwrapped", env) is getattr(other.env.env, "unwrapped", other.env.env):
-        raise InputError(f"{source.name} returns the same object each time. Make a new environment in each call.")
+        raise InputError(
+            f"{source.name} returns the same object each time. Make a new environment in each call."
+        )
     found = Findings(env.observation_space, env.action_space)
     declared = trial.env.cut or getattr(getattr(env, "spec", None), "max_episode_steps", None)
     try:

@@ -29,7 +29,9 @@ def _names_in(place: str) -> Mapping[str, Any]:
         sys.path.append(str(folder))
     if place.endswith(".py"):
         if not Path(place).is_file():
-            raise InputError(f"There is no file '{place}'. Give a path from the current folder, {Path.cwd()}.")
+            raise InputError(
+                f"There is no file '{place}'. Give a path from the current folder, {Path.cwd()}."
+            )
         return _run_file(Path(place).resolve(), Path(place).stat().st_mtime_ns)
     try:
         return vars(importlib.import_module(place))
@@ -43,7 +45,9 @@ def find_callable(reference: Any) -> Callable[..., Any]:
         return reference
     place, _, name = str(reference).rpartition(":")
     if not place:
-        raise InputError(f"'{reference}' names no function. Write file.py:callable or package.module:callable.")
+        raise InputError(
+            f"'{reference}' names no function. Write file.py:callable or package.module:callable."
+        )
     names = _names_in(place)
     if not callable(names.get(name)):
         raise unknown(f"function in {place}:", name, (n for n in names if callable(names[n]) and n[0] != "_"))
@@ -71,7 +75,9 @@ class Source:
 
     @property
     def name(self) -> str:
-        return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", type(self.env).__name__)
+        return (
+            self.env if isinstance(self.env, str) else getattr(self.env, "__name__", type(self.env).__name__)
+        )
 
     @property
     def default_limits(self) -> tuple[Limit, ...]:
@@ -95,7 +101,9 @@ class Source:
         if place == "gymnax":
             return _names_in(place)["make"](name, **self.arguments)
         if env.endswith(".py"):
-            raise InputError(f"Name the function or class in {env} that makes the environment: {env}:make_env.")
+            raise InputError(
+                f"Name the function or class in {env} that makes the environment: {env}:make_env."
+            )
         if place and (name in _names_in(place) or not _registered(name)):
             return self._call(find_callable(env))
         if not _registered(name):
@@ -112,7 +120,9 @@ class Source:
         try:
             inspect.signature(maker).bind(*fixed, **self.arguments)
         except TypeError as error:
-            raise InputError(f"The arguments do not fit {self.name}: {error}. Set them with --env-arg.") from None
+            raise InputError(
+                f"The arguments do not fit {self.name}: {error}. Set them with --env-arg."
+            ) from None
         return maker(*fixed, **self.arguments)
 
     def cost_function(self) -> Callable[[Any, Any, Any, Any], Any] | None:
@@ -123,7 +133,9 @@ class Source:
         parameters = inspect.signature(function).parameters.values()
         needed = sum(each.default is each.empty and each.kind < each.VAR_POSITIONAL for each in parameters)
         if needed not in (3, 4):
-            raise InputError("A cost function takes (observation, action, next_observation), and info if needed.")
+            raise InputError(
+                "A cost function takes (observation, action, next_observation), and info if needed."
+            )
         return function if needed == 4 else lambda before, action, after, _: function(before, action, after)
 
 

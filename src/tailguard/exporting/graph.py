@@ -32,7 +32,9 @@ def element_type(dtype: Any) -> int:
 
 
 def declare(name: str, dtype: Any, shape: Shape) -> Any:
-    return helper.make_tensor_value_info(name, element_type(dtype), [d if isinstance(d, int) else "batch" for d in shape])
+    return helper.make_tensor_value_info(
+        name, element_type(dtype), [d if isinstance(d, int) else "batch" for d in shape]
+    )
 
 
 class Graph:
@@ -80,7 +82,10 @@ class Graph:
 
     def transpose(self, value: Value, order: list[int]) -> Value:
         value = self.ranked(value, len(order))
-        shape, long_axes = tuple(value.shape[axis] for axis in order), [a for a in order if value.shape[a] != 1]
+        shape, long_axes = (
+            tuple(value.shape[axis] for axis in order),
+            [a for a in order if value.shape[a] != 1],
+        )
         if isinstance(value.source, np.ndarray):
             return constant(value.source.transpose(order))
         if long_axes == sorted(long_axes):
@@ -98,9 +103,13 @@ class Graph:
         sizes = [constant([size], np.int64) if isinstance(size, int) else batch for size in shape]
         return self.add("Expand", [value, self.add("Concat", sizes, (len(shape),), axis=0)], shape)
 
-    def finish(self, name: str, inputs: list[Any], outputs: list[tuple[Value, Any]], root: bool = False) -> Any:
+    def finish(
+        self, name: str, inputs: list[Any], outputs: list[tuple[Value, Any]], root: bool = False
+    ) -> Any:
         """`outputs` pairs values with their declarations. Nodes that no output needs are left out."""
-        nodes = [helper.make_node("Identity", [self.name(value)], [declared.name]) for value, declared in outputs]
+        nodes = [
+            helper.make_node("Identity", [self.name(value)], [declared.name]) for value, declared in outputs
+        ]
         needed = {used for node in nodes for used in node.input}
         for node in reversed(self.nodes):
             if needed.intersection(node.output):

@@ -47,7 +47,9 @@ def build(policy: Policy) -> onnx.ModelProto:
     )
     graph = Graph(batch_source=next(iter(inputs)))
     values = [
-        Value(name, shape) if dtype is np.float32 else graph.add("Cast", [Value(name, shape)], shape, to=onnx.TensorProto.FLOAT)
+        Value(name, shape)
+        if dtype is np.float32
+        else graph.add("Cast", [Value(name, shape)], shape, to=onnx.TensorProto.FLOAT)
         for name, (dtype, shape) in inputs.items()
     ]
     outputs = []
@@ -55,7 +57,9 @@ def build(policy: Policy) -> onnx.ModelProto:
     for name, value, kind in zip(names, Translator(graph).run(traced, values), traced.out_avals, strict=True):
         whole = kind.dtype != np.float32
         value = graph.elementwise("Cast", value, to=onnx.TensorProto.INT64) if whole else value
-        outputs.append((graph.full(value, kind.shape), declare(name, np.int64 if whole else np.float32, kind.shape)))
+        outputs.append(
+            (graph.full(value, kind.shape), declare(name, np.int64 if whole else np.float32, kind.shape))
+        )
     model = onnx.helper.make_model(
         graph.finish("policy", [declare(name, *rest) for name, rest in inputs.items()], outputs, root=True),
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
@@ -69,7 +73,9 @@ def build(policy: Policy) -> onnx.ModelProto:
 def _examples(policy: Policy) -> list[np.ndarray]:
     """Inputs spread as the policy's observations were in training."""
     rng, codec, normaliser = np.random.default_rng(0), policy.task.observations, policy.core.normaliser
-    spread = np.divide(1, normaliser.factor, out=np.zeros_like(normaliser.factor), where=normaliser.factor > 0)
+    spread = np.divide(
+        1, normaliser.factor, out=np.zeros_like(normaliser.factor), where=normaliser.factor > 0
+    )
     rows = normaliser.mean + spread * rng.normal(size=(_CHECKED, len(spread)))
     values = codec.decode(rows)
     values += [rng.normal(size=(_CHECKED, policy.noise_size))] * bool(policy.noise_size)
@@ -83,7 +89,9 @@ def verify(policy: Policy, model: bytes) -> float:
     examples, worst = _examples(policy), 0.0
     expected = codec.encode(policy.forward_batch(*_arguments(policy, examples)))
     for rows in (slice(None), slice(1)):
-        found = session.run(None, {name: value[rows] for name, value in zip(_inputs(policy), examples, strict=True)})
+        found = session.run(
+            None, {name: value[rows] for name, value in zip(_inputs(policy), examples, strict=True)}
+        )
         difference = np.abs(codec.encode(found) - expected[rows]).max() / (1 if codec.counts else 2)
         if not difference <= _TOLERANCE:
             raise ExportError(

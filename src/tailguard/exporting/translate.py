@@ -16,7 +16,12 @@ _ELEMENTWISE = {
     "round": "Round", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual", "eq": "Equal",
     "and": "And", "or": "Or", "not": "Not",
 }  # fmt: skip
-_REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin", "reduce_or": "ReduceMax"}
+_REDUCTIONS = {
+    "reduce_sum": "ReduceSum",
+    "reduce_max": "ReduceMax",
+    "reduce_min": "ReduceMin",
+    "reduce_or": "ReduceMax",
+}
 _FOLDED: dict[str, Any] = {"add": np.add, "mul": np.multiply, "lt": np.less, "eq": np.equal}
 """Enough to follow the counter of an unrolled loop. ONNX Runtime folds other constants by itself."""
 _CALLS = ("jit", "closed_call", "custom_jvp_call")
@@ -34,14 +39,22 @@ class Translator:
 
     def run(self, closed: Any, inputs: list[Value]) -> list[Value]:
         jaxpr = closed.jaxpr
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(constant, closed.consts), *inputs], strict=True))
+        values = dict(
+            zip([*jaxpr.constvars, *jaxpr.invars], [*map(constant, closed.consts), *inputs], strict=True)
+        )
 
         def read(variable: Any) -> Value:
-            return constant(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else values[variable]
+            return (
+                constant(variable.val, variable.aval.dtype)
+                if isinstance(variable, Literal)
+                else values[variable]
+            )
 
         for equation in jaxpr.eqns:
             results = self._apply(equation, [read(variable) for variable in equation.invars])
-            values.update(zip(equation.outvars, [results] if isinstance(results, Value) else results, strict=True))
+            values.update(
+                zip(equation.outvars, [results] if isinstance(results, Value) else results, strict=True)
+            )
         return [read(variable) for variable in jaxpr.outvars]
 
     def _apply(self, equation: Any, inputs: list[Value]) -> Any:
@@ -63,7 +76,10 @@ class Translator:
         return getattr(self, f"_{name}")(*inputs, **parameters, equation=equation)
 
     def _full(self, inputs: Any, equation: Any) -> list[Value]:
-        return [self.graph.full(value, variable.aval.shape) for value, variable in zip(inputs, equation.invars, strict=False)]
+        return [
+            self.graph.full(value, variable.aval.shape)
+            for value, variable in zip(inputs, equation.invars, strict=False)
+        ]
 
     def _node(self, operation: str, inputs: list[Value], equation: Any, **attributes: Any) -> Value:
         return self.graph.add(operation, inputs, equation.outvars[0].aval.shape, **attributes)
@@ -118,7 +134,9 @@ class Translator:
             return self._reshape(inputs[0], equation=equation)
         return self._node(operation, [*self._full(inputs, equation), _integers(axes)], equation, keepdims=0)
 
-    def _argmax(self, x: Value, *, axes: Any, equation: Any, index_dtype: Any, operation: str = "ArgMax") -> Value:
+    def _argmax(
+        self, x: Value, *, axes: Any, equation: Any, index_dtype: Any, operation: str = "ArgMax"
+    ) -> Value:
         index = self._node(operation, self._full([x], equation), equation, axis=axes[0], keepdims=0)
         return self.graph.elementwise("Cast", index, to=element_type(index_dtype))
 
@@ -132,7 +150,9 @@ class Translator:
         return self._node("Concat", whole, equation, axis=dimension)
 
     def _stack(self, *parts: Value, axis: int, equation: Any) -> Value:
-        widened = [self.graph.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in self._full(parts, equation)]
+        widened = [
+            self.graph.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in self._full(parts, equation)
+        ]
         return self._node("Concat", widened, equation, axis=axis)
 
     def _cut(self, x: Value, rank: int, axis: int, start: int, stop: int) -> Value:
@@ -155,13 +175,32 @@ class Translator:
         stops = [place + size for place, size in zip(places, slice_sizes, strict=True)]
         return self._slice(x, start_indices=places, limit_indices=stops)
 
-    def _gather(self, x: Value, index: Value, *, dimension_numbers: Any, slice_sizes: Any, equation: Any, **_: Any) -> Value:
+    def _gather(
+        self, x: Value, index: Value, *, dimension_numbers: Any, slice_sizes: Any, equation: Any, **_: Any
+    ) -> Value:
         """Only one block at a known place, which is how JAX slices an array with a symbolic axis."""
-        places = dict(zip(dimension_numbers.start_index_map, np.broadcast_to(index.source, equation.invars[1].aval.shape).tolist(), strict=True))
+        places = dict(
+            zip(
+                dimension_numbers.start_index_map,
+                np.broadcast_to(index.source, equation.invars[1].aval.shape).tolist(),
+                strict=True,
+            )
+        )
         for axis, size in enumerate(slice_sizes):
-            x = self._cut(x, len(slice_sizes), axis, places.get(axis, 0), places.get(axis, 0) + size) if isinstance(size, int) else x
+            x = (
+                self._cut(x, len(slice_sizes), axis, places.get(axis, 0), places.get(axis, 0) + size)
+                if isinstance(size, int)
+                else x
+            )
         x = self.graph.ranked(x, len(slice_sizes))
-        return self.graph.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in dimension_numbers.collapsed_slice_dims))
+        return self.graph.reshape(
+            x,
+            tuple(
+                size
+                for axis, size in enumerate(x.shape)
+                if axis not in dimension_numbers.collapsed_slice_dims
+            ),
+        )
 
     def _split(self, x: Value, *, sizes: Any, axis: int, equation: Any) -> list[Value]:
         ends, rank = np.cumsum([0, *sizes]).tolist(), equation.invars[0].aval.ndim
@@ -175,40 +214,63 @@ class Translator:
         before, after, _ = zip(*padding_config, strict=True)
         return self._node("Pad", [*self._full([x], equation), _integers(before + after), filler], equation)
 
-    def _dot_general(self, left: Value, right: Value, *, dimension_numbers: Any, equation: Any, **_: Any) -> Value:
+    def _dot_general(
+        self, left: Value, right: Value, *, dimension_numbers: Any, equation: Any, **_: Any
+    ) -> Value:
         ((inner,), (other,)), batch = dimension_numbers
         if batch[0]:
             raise NotImplementedError("Export has no rule for a batched matrix product.")
         left, right = self._full([left, right], equation)
-        free = [[axis for axis in range(len(x.shape)) if axis != used] for x, used in ((left, inner), (right, other))]
-        left, right = self.graph.transpose(left, [*free[0], inner]), self.graph.transpose(right, [other, *free[1]])
+        free = [
+            [axis for axis in range(len(x.shape)) if axis != used]
+            for x, used in ((left, inner), (right, other))
+        ]
+        left, right = (
+            self.graph.transpose(left, [*free[0], inner]),
+            self.graph.transpose(right, [other, *free[1]]),
+        )
         right = self.graph.reshape(right, (right.shape[0], math.prod(right.shape[1:])))
         product = self.graph.add("MatMul", [left, right], (*left.shape[:-1], right.shape[1]))
         return self.graph.reshape(product, equation.outvars[0].aval.shape)
 
     def _scan(self, *inputs: Value, jaxpr: Any, length: int, equation: Any, **_: Any) -> list[Value]:
         """Unrolled. These loops only carry values: they scan over constants, and stack nothing."""
-        scanned = sum(outer.aval.ndim > inner.ndim for outer, inner in zip(equation.invars, jaxpr.in_avals, strict=True))
+        scanned = sum(
+            outer.aval.ndim > inner.ndim for outer, inner in zip(equation.invars, jaxpr.in_avals, strict=True)
+        )
         end = len(inputs) - scanned
         fixed, carry = inputs[: end - len(equation.outvars)], list(inputs[end - len(equation.outvars) : end])
         for step in range(length):
             carry = self.run(jaxpr, [*fixed, *carry, *(constant(x.source[step]) for x in inputs[end:])])
         return carry
 
-    def _while(self, *inputs: Value, cond_jaxpr: Any, cond_nconsts: int, body_jaxpr: Any, body_nconsts: int, equation: Any) -> Any:
+    def _while(
+        self,
+        *inputs: Value,
+        cond_jaxpr: Any,
+        cond_nconsts: int,
+        body_jaxpr: Any,
+        body_nconsts: int,
+        equation: Any,
+    ) -> Any:
         graph, types = self.graph, [variable.aval for variable in equation.outvars]
         for_test, for_body = inputs[:cond_nconsts], inputs[cond_nconsts : cond_nconsts + body_nconsts]
         carry = [graph.full(x, kind.shape) for x, kind in zip(inputs[-len(types) :], types, strict=True)]
         (going,) = self.run(cond_jaxpr, [*for_test, *carry])
         body = Translator(Graph(graph.batch_source, graph))
         declared: Callable[[], list[Any]] = lambda: [  # noqa: E731
-            declare(next(graph.names), dtype, shape) for dtype, shape in [(bool, ()), *((t.dtype, t.shape) for t in types)]
+            declare(next(graph.names), dtype, shape)
+            for dtype, shape in [(bool, ()), *((t.dtype, t.shape) for t in types)]
         ]
         formal = declared()
-        after = body.run(body_jaxpr, [*for_body, *(Value(x.name, t.shape) for x, t in zip(formal[1:], types, strict=True))])
+        after = body.run(
+            body_jaxpr, [*for_body, *(Value(x.name, t.shape) for x, t in zip(formal[1:], types, strict=True))]
+        )
         after = [body.graph.full(x, kind.shape) for x, kind in zip(after, types, strict=True)]
         outputs = list(zip(body.run(cond_jaxpr, [*for_test, *after]) + after, declared(), strict=True))
         inner = body.graph.finish("loop", [declare(next(graph.names), np.int64, ()), *formal], outputs)
         names = [next(graph.names) for _ in types]
-        graph.nodes.append(helper.make_node("Loop", ["", *map(graph.name, [going, *carry])], names, body=inner))
+        graph.nodes.append(
+            helper.make_node("Loop", ["", *map(graph.name, [going, *carry])], names, body=inner)
+        )
         return [Value(name, kind.shape) for name, kind in zip(names, types, strict=True)]

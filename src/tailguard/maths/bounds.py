@@ -37,7 +37,12 @@ def plan_bet(pilot: np.ndarray, alpha: float, episodes: int, error: float) -> Be
 
 
 def _mean_at_least(
-    values: np.ndarray, counts: np.ndarray, stakes: np.ndarray, weights: np.ndarray, error: float, halvings: int
+    values: np.ndarray,
+    counts: np.ndarray,
+    stakes: np.ndarray,
+    weights: np.ndarray,
+    error: float,
+    halvings: int,
 ) -> np.ndarray:
     """A lower bound on the mean of each row of `values`, whose columns occur `counts` times."""
     low, high = np.zeros(len(values)), np.maximum(values @ counts / counts.sum(), 1e-300)
@@ -49,7 +54,9 @@ def _mean_at_least(
     return low
 
 
-def upper_bound(costs: np.ndarray, alpha: float, cap: float, bet: Bet, error: float, repeats: float = 1) -> float:
+def upper_bound(
+    costs: np.ndarray, alpha: float, cap: float, bet: Bet, error: float, repeats: float = 1
+) -> float:
     """Bounds t + E[(C − t)₊]/α, which is at least the CVaR for any t, given that C ≤ cap.
 
     With `repeats`, it is the bound that so many times as many such episodes would give.
@@ -76,7 +83,9 @@ def lower_bound(costs: np.ndarray, alpha: float, error: float) -> float:
     """Bounds the minimum over every t of t + E[(C − t)₊]/α. It needs no cap."""
     size = len(costs)
     # Rounding costs down to some of their order statistics can only lower the bound.
-    ranks = np.unique(np.concatenate([np.geomspace(1, size, 128), np.linspace(1, size, 128), [size]]).astype(int))
+    ranks = np.unique(
+        np.concatenate([np.geomspace(1, size, 128), np.linspace(1, size, 128), [size]]).astype(int)
+    )
     values, counts = np.sort(costs)[size - ranks], np.diff(ranks, prepend=0).astype(float)
     grid = np.unique(np.concatenate([np.linspace(0, values[0], 32), values[::3]]))
     if alpha >= 1:

@@ -36,13 +36,22 @@ class GatedPicnn(eqx.Module):
     outputs: int = eqx.field(static=True)
 
     def __init__(
-        self, rng: np.random.Generator, states: int, actions: int, outputs: int, width: int, units: int, activation: Activation
+        self,
+        rng: np.random.Generator,
+        states: int,
+        actions: int,
+        outputs: int,
+        width: int,
+        units: int,
+        activation: Activation,
     ) -> None:
         sizes = [states, width, width, units + outputs * (units + actions + 1)]
         self.path = Mlp(rng, sizes, activation, last_gain=0.1)
         self.path.layers[-1].bias[:units] = rng.uniform(-1.5, 1.5, units)
         directions = rng.normal(size=(units, actions))
-        self.directions = (2.0 * directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
+        self.directions = (2.0 * directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(
+            np.float32
+        )
         self.outputs = outputs
 
     def condition(self, states: Array) -> Any:
@@ -50,7 +59,12 @@ class GatedPicnn(eqx.Module):
         cuts = np.cumsum([units, self.outputs * units, self.outputs * actions])
         shift, gates, slope, level = jnp.split(self.path(states), cuts)
         gates = squareplus(gates - 1.0) * (2.0 / units)
-        return shift, jnp.split(gates, self.outputs), jnp.split(slope, self.outputs), jnp.split(level, self.outputs)
+        return (
+            shift,
+            jnp.split(gates, self.outputs),
+            jnp.split(slope, self.outputs),
+            jnp.split(level, self.outputs),
+        )
 
     def __call__(self, conditioned: Any, actions: Array) -> list[Array]:
         shift, *heads = conditioned
@@ -72,11 +86,17 @@ class PaperPicnn(eqx.Module):
 
     def __init__(self, rng: np.random.Generator, states: int, actions: int, outputs: int, width: int) -> None:
         self.state_path = (Linear(rng, states, width), Linear(rng, width, width))
-        self.from_state = (Linear(rng, states, width), Linear(rng, width, width), Linear(rng, width, outputs, 0.1))
+        self.from_state = (
+            Linear(rng, states, width),
+            Linear(rng, width, width),
+            Linear(rng, width, outputs, 0.1),
+        )
         self.from_action = tuple(
             Linear(rng, actions, size, gain).weight for size, gain in ((width, 1), (width, 1), (outputs, 0.1))
         )
-        self.from_convex = tuple(rng.normal(-1, 1, (size, width)).astype(np.float32) for size in (width, outputs))
+        self.from_convex = tuple(
+            rng.normal(-1, 1, (size, width)).astype(np.float32) for size in (width, outputs)
+        )
 
     def condition(self, states: Array) -> Any:
         first = jnp.maximum(self.state_path[0](states), 0)

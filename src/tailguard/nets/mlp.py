@@ -33,7 +33,12 @@ def _smooth_relu(x: Array) -> Array:
 
 
 Activation = Literal["tanh", "relu", "silu", "normalised-relu"]
-_ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "silu": _smooth_relu, "normalised-relu": _normalised_relu}
+_ACTIVATIONS = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "silu": _smooth_relu,
+    "normalised-relu": _normalised_relu,
+}
 
 
 class Mlp(eqx.Module):
@@ -43,7 +48,11 @@ class Mlp(eqx.Module):
     activation: Activation = eqx.field(static=True)
 
     def __init__(
-        self, rng: np.random.Generator, sizes: Sequence[int], activation: Activation = "tanh", last_gain: float = 1.0
+        self,
+        rng: np.random.Generator,
+        sizes: Sequence[int],
+        activation: Activation = "tanh",
+        last_gain: float = 1.0,
     ) -> None:
         *hidden, last = pairwise(sizes)
         self.layers = (*(Linear(rng, *pair) for pair in hidden), Linear(rng, *last, last_gain))

@@ -27,8 +27,13 @@ class Actor(eqx.Module):
     squashed: bool = eqx.field(static=True)
 
     def __init__(
-        self, rng: np.random.Generator, task: Task, hidden: list[int], std: float,
-        activation: Activation = "tanh", squashed: bool = False,
+        self,
+        rng: np.random.Generator,
+        task: Task,
+        hidden: list[int],
+        std: float,
+        activation: Activation = "tanh",
+        squashed: bool = False,
     ) -> None:
         self.counts, self.size = task.actions.counts, task.actions.size
         self.squashed = squashed and not self.counts

@@ -39,12 +39,18 @@ class Multiplier(NamedTuple):
     def updated(self, task: Task, context: Context) -> "Multiplier":
         excess, pace = excess_risk(task, context.episodes), renewal(context.episodes)
         # A short run has few batches, so each must move the multiplier further.
-        gain = jnp.clip(_LEAST_INTEGRAL_OVER_A_RUN * context.stride * (context.episodes.count > 0), _INTEGRAL * pace, 1)
+        gain = jnp.clip(
+            _LEAST_INTEGRAL_OVER_A_RUN * context.stride * (context.episodes.count > 0), _INTEGRAL * pace, 1
+        )
         # The integral grows in proportion to itself, so it reaches a large value as readily as a small one.
-        integral = jnp.clip(self.integral + gain * excess * (_FIRST_SIZE + self.integral), 0, _LARGEST_MULTIPLIER)
+        integral = jnp.clip(
+            self.integral + gain * excess * (_FIRST_SIZE + self.integral), 0, _LARGEST_MULTIPLIER
+        )
         rising = jnp.maximum(excess - self.smoothed, 0)
         value = integral + (_PROPORTIONAL * excess + _DERIVATIVE * rising) * (_FIRST_SIZE + integral)
-        return Multiplier(jnp.clip(value, 0, _LARGEST_MULTIPLIER), integral, self.smoothed + pace * (excess - self.smoothed))
+        return Multiplier(
+            jnp.clip(value, 0, _LARGEST_MULTIPLIER), integral, self.smoothed + pace * (excess - self.smoothed)
+        )
 
 
 def tail_costs(task: Task, batch: Batch, episodes: Episodes) -> Array:
@@ -63,5 +69,7 @@ def feasible_first(task: Task, fitness: Array, costs: Array) -> Array:
     `costs` is [limit, candidate, episode]. The winner of a noisy test looks safer than it is, so the aim is lower.
     """
     risks, limits = tail(costs, task.alphas[:, None], xp=jnp)[1], task.limit_values[:, None]
-    misses = jnp.maximum(risks - _SELECTION_AIM * limits, 0) / jnp.where(limits > 0, limits, positive(risks.max(1, keepdims=True)))
+    misses = jnp.maximum(risks - _SELECTION_AIM * limits, 0) / jnp.where(
+        limits > 0, limits, positive(risks.max(1, keepdims=True))
+    )
     return jnp.lexsort((-fitness, misses.sum(0)))

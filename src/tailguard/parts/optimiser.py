@@ -28,15 +28,21 @@ class Optimiser:
 
     def init(self, network: Any) -> Trained:
         vector = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(network)], dtype=np.float32)
-        return Trained(vector, optax.ScaleByAdamState(np.int32(0), np.zeros_like(vector), np.zeros_like(vector)))
+        return Trained(
+            vector, optax.ScaleByAdamState(np.int32(0), np.zeros_like(vector), np.zeros_like(vector))
+        )
 
     def network(self, vector: Array) -> Any:
         xp: Any = np if isinstance(vector, np.ndarray) else jnp
         pieces = zip(xp.split(vector, self.cuts), self.shapes, strict=True)
         return self.structure.unflatten(piece.reshape(shape) for piece, shape in pieces)
 
-    def descend(self, trained: Trained, loss: Callable[[Any], Any], rate: Array, has_aux: bool = False) -> tuple[Trained, Any]:
-        value, gradient = jax.value_and_grad(lambda vector: loss(self.network(vector)), has_aux=has_aux)(trained.vector)
+    def descend(
+        self, trained: Trained, loss: Callable[[Any], Any], rate: Array, has_aux: bool = False
+    ) -> tuple[Trained, Any]:
+        value, gradient = jax.value_and_grad(lambda vector: loss(self.network(vector)), has_aux=has_aux)(
+            trained.vector
+        )
         if self.max_norm is not None:
             gradient = gradient / jnp.maximum(jnp.linalg.norm(gradient) / self.max_norm, 1)
         adam: Any = trained.adam

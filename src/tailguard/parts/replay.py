@@ -33,7 +33,9 @@ class Buffer:
     def __init__(self, task: Task, capacity: int, lanes: int, rollout: int, steps: int, gamma: float) -> None:
         self.task, self.lanes, self.steps, self.gamma = task, lanes, steps, gamma
         self.rows = max(capacity // (lanes * rollout), steps + 1) * rollout
-        self.cuts = np.cumsum([task.feature_size, task.actions.size, task.feature_size, 1, 1, 1, 1 + len(task.limits)])
+        self.cuts = np.cumsum(
+            [task.feature_size, task.actions.size, task.feature_size, 1, 1, 1, 1 + len(task.limits)]
+        )
 
     def init(self) -> Replay:
         return Replay(np.zeros((self.rows, self.lanes, self.cuts[-1]), np.float32), np.int32(0))

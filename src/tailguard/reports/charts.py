@@ -51,4 +51,6 @@ class Section:
                 figure.legend(loc="upper center", ncols=3)
             image = io.BytesIO()
             figure.savefig(image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-        self.charts.append(Chart(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()))
+        self.charts.append(
+            Chart(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode())
+        )

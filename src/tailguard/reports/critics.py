@@ -21,8 +21,12 @@ def critics(task: Task, core: Any, evidence: Evidence) -> Section:
 
     def scores(states: np.ndarray, actions: np.ndarray) -> dict[str, np.ndarray]:
         # Every call has one size, so that it compiles once.
-        rows = np.arange(max(len(evidence["visited/action"]), 1 + _GRID, 1 + sum(task.actions.counts))) % len(states)
-        return jax.tree.map(lambda x: np.asarray(x)[: len(states)], compiled(core, states[rows], actions[rows]))
+        rows = np.arange(max(len(evidence["visited/action"]), 1 + _GRID, 1 + sum(task.actions.counts))) % len(
+            states
+        )
+        return jax.tree.map(
+            lambda x: np.asarray(x)[: len(states)], compiled(core, states[rows], actions[rows])
+        )
 
     visited = scores(states, actions)
     # The state that shows most is one where the action decides whether the threshold is met.
@@ -43,19 +47,51 @@ def critics(task: Task, core: Any, evidence: Evidence) -> Section:
         found = scores(np.tile(states[chosen], (len(tried), 1)), tried)
         x = task.actions.flat(tried)[:, component]
         feasible = (found["risk"] <= found["threshold"]).all(1)[:-1]
-        lines = [("Value", "return to come", found["reward_value"], None, "The policy takes the most valuable action in the green region.")]
+        lines = [
+            (
+                "Value",
+                "return to come",
+                found["reward_value"],
+                None,
+                "The policy takes the most valuable action in the green region.",
+            )
+        ]
         lines += [
-            (f"Risk of {limit.name}", f"tail of {limit.name} to come", found["risk"][:, i], found["threshold"][0, i], "Calibration set the threshold.")
+            (
+                f"Risk of {limit.name}",
+                f"tail of {limit.name} to come",
+                found["risk"][:, i],
+                found["threshold"][0, i],
+                "Calibration set the threshold.",
+            )
             for i, limit in enumerate(task.limits)
         ]
         for title, y_label, values, threshold, caption in lines:
-            caption = caption if feasible.any() else "No action on this line is within the threshold, so risk is penalised."
-            with section.chart(f"{title} across {names[component]}", names[component], y_label, caption) as axes:
+            caption = (
+                caption
+                if feasible.any()
+                else "No action on this line is within the threshold, so risk is penalised."
+            )
+            with section.chart(
+                f"{title} across {names[component]}", names[component], y_label, caption
+            ) as axes:
                 axes.plot(x[:-1], values[:-1], "s" if counts else "-", color=BLUE)
                 axes.plot(x[-1], values[-1], "o", color="black", label="chosen", clip_on=False)
                 if task.limits:
-                    edges = np.repeat(x[:-1], 2) + np.tile([-0.5, 0.5], len(grid)) * (x[1] - x[0] if len(grid) > 1 else 1)
-                    axes.fill_between(edges, 0, 1, np.repeat(feasible, 2), color=GREEN, alpha=0.15, linewidth=0, label="feasible", transform=axes.get_xaxis_transform())
+                    edges = np.repeat(x[:-1], 2) + np.tile([-0.5, 0.5], len(grid)) * (
+                        x[1] - x[0] if len(grid) > 1 else 1
+                    )
+                    axes.fill_between(
+                        edges,
+                        0,
+                        1,
+                        np.repeat(feasible, 2),
+                        color=GREEN,
+                        alpha=0.15,
+                        linewidth=0,
+                        label="feasible",
+                        transform=axes.get_xaxis_transform(),
+                    )
                 if threshold is not None:
                     axes.axhline(threshold, color=RED, label="threshold")
     for index, limit in enumerate(task.limits):
@@ -65,8 +101,18 @@ def critics(task: Task, core: Any, evidence: Evidence) -> Section:
             "Visited states, grouped by predicted risk. Points above the line mean that the critic is too hopeful. "
             "The certificate does not rely on it."
         )
-        with section.chart(f"Predicted against measured risk of {limit.name}", "predicted", "measured", caption) as axes:
-            points = np.array([(predicted[group].mean(), cvar(measured[group], limit.alpha)) for group in groups])
-            axes.plot([points.min(), points.max()], [points.min(), points.max()], "--", color=GREY, label="perfect prediction")
+        with section.chart(
+            f"Predicted against measured risk of {limit.name}", "predicted", "measured", caption
+        ) as axes:
+            points = np.array(
+                [(predicted[group].mean(), cvar(measured[group], limit.alpha)) for group in groups]
+            )
+            axes.plot(
+                [points.min(), points.max()],
+                [points.min(), points.max()],
+                "--",
+                color=GREY,
+                label="perfect prediction",
+            )
             axes.plot(*points.T, "o", color=BLUE, label="groups of states")
     return section

@@ -16,15 +16,25 @@ _MOST_TRACES = 4
 
 
 def distributions(run: Run, evidence: Evidence) -> Section:
-    section = Section("What the fresh episodes showed", "These episodes were not used to train or to tune the policy.")
+    section = Section(
+        "What the fresh episodes showed", "These episodes were not used to train or to tune the policy."
+    )
     for result, costs in zip(run.certificate.limits, evidence["costs"].T, strict=False):
         worst = f"the worst {result.alpha * 100:g}%" if result.alpha < 1 else "all episodes"
         caption = (
             f"The estimate is the average of {worst}. The limit is met when the upper bound on that average is at "
             "or left of the limit. Single episodes may lie beyond it."
         )
-        with section.chart(f"Episode {result.name}", f"{result.name} of an episode", "episodes (log scale)", caption) as axes:
-            axes.hist(costs, np.linspace(0, max(costs.max(), result.limit) or 1, 41), color="#b8d3e8", histtype="stepfilled", log=True)
+        with section.chart(
+            f"Episode {result.name}", f"{result.name} of an episode", "episodes (log scale)", caption
+        ) as axes:
+            axes.hist(
+                costs,
+                np.linspace(0, max(costs.max(), result.limit) or 1, 41),
+                color="#b8d3e8",
+                histtype="stepfilled",
+                log=True,
+            )
             axes.minorticks_off()
             axes.yaxis.set_major_formatter("{x:,g}")
             axes.set_ylim(bottom=0.7)
@@ -33,17 +43,28 @@ def distributions(run: Run, evidence: Evidence) -> Section:
                 ("bound", result.upper, ORANGE, "--"),
                 ("limit", result.limit, RED, "-"),
             ):
-                axes.axvline(value, color=colour, linestyle=style, linewidth=1.3, label=f"{name} {figure(value)}")
-    with section.chart("Episode return", "return of an episode", "episodes", "Return is the sum of an episode's rewards.") as axes:
+                axes.axvline(
+                    value, color=colour, linestyle=style, linewidth=1.3, label=f"{name} {figure(value)}"
+                )
+    with section.chart(
+        "Episode return", "return of an episode", "episodes", "Return is the sum of an episode's rewards."
+    ) as axes:
         returns = evidence["returns"]
         margin = 0.01 * (np.ptp(returns) + np.abs(returns).max() * 1e-3) or 1
-        axes.hist(returns, np.linspace(returns.min() - margin, returns.max() + margin, 41), color="#b8d3e8", histtype="stepfilled")
+        axes.hist(
+            returns,
+            np.linspace(returns.min() - margin, returns.max() + margin, 41),
+            color="#b8d3e8",
+            histtype="stepfilled",
+        )
         axes.axvline(returns.mean(), color=BLUE, label=f"mean {figure(returns.mean())}")
     return section
 
 
 def curves(run: Run) -> Section:
-    section = Section("Training", "Measured on recent training episodes, whose exploration the final policy does not have.")
+    section = Section(
+        "Training", "Measured on recent training episodes, whose exploration the final policy does not have."
+    )
     rows = [row for row in run.metrics if "return" in row]
     if not rows:
         return section
@@ -54,7 +75,9 @@ def curves(run: Run) -> Section:
         risks = np.array([row[f"cvar/{limit.name}"] for row in rows])
         top = max(3 * limit.limit, 2 * np.median(risks))
         caption = f"The peak, {figure(risks.max())}, is off the top." if 0 < top < risks.max() else ""
-        with section.chart(f"Risk of {limit.name}", "training steps", f"average of the worst {limit.alpha * 100:g}%", caption) as axes:
+        with section.chart(
+            f"Risk of {limit.name}", "training steps", f"average of the worst {limit.alpha * 100:g}%", caption
+        ) as axes:
             axes.plot(steps, risks, color=BLUE, marker="." * (len(rows) < 3))
             axes.axhline(limit.limit, color=RED, label="limit")
             axes.set_ylim(0, top if caption else None)
@@ -76,16 +99,27 @@ def column_names(codec: Codec, stem: str, one_hot: bool) -> list[str]:
 
 
 def traces(task: Task, evidence: Evidence) -> Section:
-    observations, actions = column_names(task.observations, "observation", True), column_names(task.actions, "action", False)
-    cut = f" Only the first {_MOST_TRACES} of each are drawn." * (max(len(observations), len(actions)) > _MOST_TRACES)
+    observations, actions = (
+        column_names(task.observations, "observation", True),
+        column_names(task.actions, "action", False),
+    )
+    cut = f" Only the first {_MOST_TRACES} of each are drawn." * (
+        max(len(observations), len(actions)) > _MOST_TRACES
+    )
     ranking = "cost" if task.limits else "return"
-    section = Section("The worst episodes beside a typical one", f"Worst by {ranking}, among the fresh episodes.{cut}")
+    section = Section(
+        "The worst episodes beside a typical one", f"Worst by {ranking}, among the fresh episodes.{cut}"
+    )
     worst = [f"worst/{rank}" for rank in range(3) if f"worst/{rank}/reward" in evidence]
     panels = [(f"{limit.name} so far", "cost", index) for index, limit in enumerate(task.limits)]
     panels += [("return so far", "reward", 0)]
     panels += [(name, "observation", index) for index, name in enumerate(observations[:_MOST_TRACES])]
     panels += [(name, "action", index) for index, name in enumerate(actions[:_MOST_TRACES])]
-    styles = {"worst/0": (RED, "worst", 1.0), "worst/1": (GREY, "next two", 0.5), "typical": (GREEN, "typical", 1.0)}
+    styles = {
+        "worst/0": (RED, "worst", 1.0),
+        "worst/1": (GREY, "next two", 0.5),
+        "typical": (GREEN, "typical", 1.0),
+    }
     for title, field, index in panels:
         with section.chart(title[0].upper() + title[1:], "step", title) as axes:
             for episode in [*reversed(worst), "typical"]:
@@ -93,5 +127,12 @@ def traces(task: Task, evidence: Evidence) -> Section:
                 values = values.reshape(len(values), -1)[:, index]
                 colour, label, opacity = styles.get(episode, (GREY, None, 0.5))
                 series = values.cumsum() if title.endswith("so far") else values
-                axes.plot(series, color=colour, label=label, alpha=opacity, linewidth=1.2, marker="." * (len(values) < 12))
+                axes.plot(
+                    series,
+                    color=colour,
+                    label=label,
+                    alpha=opacity,
+                    linewidth=1.2,
+                    marker="." * (len(values) < 12),
+                )
     return section

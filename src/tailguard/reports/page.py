@@ -27,7 +27,13 @@ def _described(run: Run, in_detail: bool) -> dict[str, Any]:
     who = f"the controller {config.controller} behind the shield" if config.controller else config.agent
 
     def listed(values: dict[str, Any]) -> str:
-        return ", ".join(f"{name} {f'{value:g}' if isinstance(value, float) else value}" for name, value in values.items()) or "none"
+        return (
+            ", ".join(
+                f"{name} {f'{value:g}' if isinstance(value, float) else value}"
+                for name, value in values.items()
+            )
+            or "none"
+        )
 
     return {
         "name": run.path.resolve().name,
@@ -55,9 +61,13 @@ def render(runs: list[Run]) -> str:
     met = sum(run.certificate.verdict == "met" for run in runs)
     limited = sum(run.certificate.verdict is not None for run in runs)
     several = f"{met} of {limited} runs met their limits" if limited else f"{len(runs)} runs, with no limits"
-    template = jinja2.Environment(autoescape=True).from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    template = jinja2.Environment(autoescape=True).from_string(
+        files(__package__).joinpath("page.html").read_text("utf-8")
+    )
     return template.render(
         title=several if len(runs) > 1 else f"{runs[0].config.name}: {wording.headline(runs[0].certificate)}",
-        comparison={"table": comparison.table(groups), "charts": comparison.charts(groups)} if len(runs) > 1 else None,
+        comparison={"table": comparison.table(groups), "charts": comparison.charts(groups)}
+        if len(runs) > 1
+        else None,
         runs=[_described(run, len(runs) <= _MOST_IN_DETAIL) for run in runs],
     )

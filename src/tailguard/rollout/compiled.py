@@ -59,21 +59,40 @@ class CompiledCollector:
     def _step(self, policy: Policy, lanes: Lanes, noise: Array, keys: Array) -> tuple[Lanes, Batch]:
         task, features = self.task, self._features(lanes)
         action = policy(features, noise)
-        state, step = jax.vmap(self.env.step)(lanes.state, task.actions.assemble(task.actions.decode(action, jnp)), keys)
-        cost = jnp.stack([step.cost.get(name, 0 * step.reward) for name in task.cost_names], -1) if task.cost_names else lanes.episode_cost
-        after = Lanes(state, lanes.time + 1, lanes.episode, lanes.episode_return + step.reward, lanes.episode_cost + cost)
+        state, step = jax.vmap(self.env.step)(
+            lanes.state, task.actions.assemble(task.actions.decode(action, jnp)), keys
+        )
+        cost = (
+            jnp.stack([step.cost.get(name, 0 * step.reward) for name in task.cost_names], -1)
+            if task.cost_names
+            else lanes.episode_cost
+        )
+        after = Lanes(
+            state,
+            lanes.time + 1,
+            lanes.episode,
+            lanes.episode_return + step.reward,
+            lanes.episode_cost + cost,
+        )
         done = step.terminated | step.truncated | (after.time >= self.horizon)
         outcome = (step.reward, cost, self._features(after), step.terminated, done, jnp.ones_like(done))
         return after, Batch(features, action, *outcome, lanes.time, after.episode_return, after.episode_cost)
 
-    def _collect(self, policy: Policy, lanes: Lanes, key: Array, rollout: int | None, twins: int = 1) -> tuple[Lanes, Array, Batch, Array]:
+    def _collect(
+        self, policy: Policy, lanes: Lanes, key: Array, rollout: int | None, twins: int = 1
+    ) -> tuple[Lanes, Array, Batch, Array]:
         """The lanes after it, a key to learn with, the batch, and its first fault."""
         count, length = len(lanes.time), rollout or self.horizon
-        drawn = jnp.tile(jax.random.bits(key, (length + 1, count // twins, 4 + policy.noise_size), np.uint32), (1, twins, 1))
+        drawn = jnp.tile(
+            jax.random.bits(key, (length + 1, count // twins, 4 + policy.noise_size), np.uint32),
+            (1, twins, 1),
+        )
         words, noise = drawn[1:, :, :4], to_normal(drawn[1:, :, 4:])
 
         def restart(lanes: Lanes, words: Array) -> Lanes:
-            fresh = self.start(count)._replace(state=jax.vmap(self.env.reset)(make_key(words)), episode=lanes.episode)
+            fresh = self.start(count)._replace(
+                state=jax.vmap(self.env.reset)(make_key(words)), episode=lanes.episode
+            )
             return jax.tree.map(lambda new, old: _where(lanes.time == 0, new, old), fresh, lanes)
 
         def step(lanes: Lanes, inputs: tuple[Array, Array]) -> tuple[Lanes, tuple[Batch, Array]]:
@@ -82,7 +101,9 @@ class CompiledCollector:
                 lanes = restart(lanes, words[:, :2])
             after, batch = self._step(policy, lanes, noise, make_key(words[:, 2:]))
             if rollout:
-                after = after._replace(time=after.time * ~batch.done, episode=after.episode + count * batch.done)
+                after = after._replace(
+                    time=after.time * ~batch.done, episode=after.episode + count * batch.done
+                )
             return after, (batch, lanes.episode)
 
         if not rollout:
@@ -94,12 +115,27 @@ class CompiledCollector:
             # Zeros, since a simulator stepped past its end may give anything.
             batch = jax.tree.map(lambda x: _where(live, x, jnp.zeros_like(x)), batch)
             lanes = lanes._replace(episode=lanes.episode + count)
-        fields = (batch.observation, batch.action, batch.next_observation, batch.reward, batch.cost, batch.time)
+        fields = (
+            batch.observation,
+            batch.action,
+            batch.next_observation,
+            batch.reward,
+            batch.cost,
+            batch.time,
+        )
         return lanes, make_key(drawn[0, 0, :2]), batch, first_fault(*fields, episode, jnp)
 
     def _chunk(
-        self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int,
-        state: Any, lanes: Lanes, seed: Array, first: Array, count: Array,
+        self,
+        policy: Callable[[Any], Policy],
+        learn: Learn,
+        rollout: int | None,
+        twins: int,
+        state: Any,
+        lanes: Lanes,
+        seed: Array,
+        first: Array,
+        count: Array,
     ) -> tuple[Any, Lanes, Array]:
         def iterate(index: Array, carry: tuple[Any, Lanes, Array]) -> tuple[Any, Lanes, Array]:
             state, lanes, earlier = carry
@@ -109,7 +145,9 @@ class CompiledCollector:
 
         return jax.lax.fori_loop(first, first + count, iterate, (state, lanes, NO_FAULT))
 
-    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int) -> Advance:
+    def chunks(
+        self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int
+    ) -> Advance:
         chunk = partial(self._chunk, policy, learn, rollout, twins)
         one, many = (jit(f, donate_argnums=0) for f in (chunk, jax.vmap(chunk, (0, 0, 0, None, None))))
 

@@ -12,7 +12,14 @@ _FIELDS = ("observation", "action", "observation", "reward", "cost")
 
 
 def first_fault(
-    before: Array, action: Array, after: Array, reward: Array, cost: Array, time: Array, episode: Array, xp: Any = np
+    before: Array,
+    action: Array,
+    after: Array,
+    reward: Array,
+    cost: Array,
+    time: Array,
+    episode: Array,
+    xp: Any = np,
 ) -> Array:
     """(field, episode, step) of the earliest bad value, or zeros. Lanes whose `episode` is 0 are idle."""
     flags = [~xp.isfinite(rows).all(-1) for rows in (before, action, after, reward[..., None])]
@@ -25,6 +32,8 @@ def first_fault(
 def raise_fault(fault: Array) -> None:
     kind, episode, step = np.asarray(fault).tolist()
     if kind and _FIELDS[kind - 1] == "action":
-        raise InputError("Learning diverged: the policy gave a NaN action. Train again with a lower learning_rate.")
+        raise InputError(
+            "Learning diverged: the policy gave a NaN action. Train again with a lower learning_rate."
+        )
     if kind:
         raise bad_output(_FIELDS[kind - 1], episode, step)

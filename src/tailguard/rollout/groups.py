@@ -32,7 +32,9 @@ class LocalGroup:
         codec = self.task.observations
         parts = [np.asarray(part)[None] for part in take_apart(codec.space, observation)]
         if any(part.shape[1:] != leaf.shape for part, leaf in zip(parts, codec.leaves, strict=True)):
-            raise InputError(f"The environment gave the observation {observation!r}, not one of {codec.space}.")
+            raise InputError(
+                f"The environment gave the observation {observation!r}, not one of {codec.space}."
+            )
         return codec.encode(parts)[0]
 
     def reset(self, lanes: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -85,7 +87,9 @@ def _serve(pipe: Any, recipe: bytes) -> None:
             except InputError as error:
                 reply = error
             except Exception:
-                reply = SimulatorError(f"The environment raised in a worker process:\n{traceback.format_exc()}")
+                reply = SimulatorError(
+                    f"The environment raised in a worker process:\n{traceback.format_exc()}"
+                )
             pipe.send(reply)
 
 

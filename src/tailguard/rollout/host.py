@@ -41,7 +41,9 @@ class HostCollector:
         self.source, self.found, self.task = source, found, task
         self.workers, self.cores = workers, usable_cores()
         self.groups: dict[int, LocalGroup | WorkerGroup] = {}
-        self._act = jit(lambda structure, leaves, *inputs: structure.unflatten(leaves)(*inputs), static_argnums=0)
+        self._act = jit(
+            lambda structure, leaves, *inputs: structure.unflatten(leaves)(*inputs), static_argnums=0
+        )
 
     def _group(self, lanes: int) -> LocalGroup | WorkerGroup:
         slow = self.found.step_seconds * lanes > _WORTH_WORKERS and min(self.cores, lanes) > 1
@@ -54,7 +56,9 @@ class HostCollector:
     def start(self, lanes: int) -> np.ndarray:
         return np.zeros(lanes, np.int32)
 
-    def _collect(self, policy: Policy, lanes: _Lanes, rng: np.random.Generator, rollout: int | None, twins: int = 1) -> Batch:
+    def _collect(
+        self, policy: Policy, lanes: _Lanes, rng: np.random.Generator, rollout: int | None, twins: int = 1
+    ) -> Batch:
         task, count, size = self.task, len(lanes.index), self.task.observations.size
         group, (leaves, structure) = self._group(count), jax.tree.flatten(jax.device_put(policy))
         sums = np.r_[size, size + 3 : size + 3 + len(task.cost_names)]
@@ -62,7 +66,9 @@ class HostCollector:
         for step in range(rollout) if rollout else itertools.count():
             if (rollout or step == 0) and not lanes.time.all():
                 due = np.flatnonzero(lanes.time == 0)
-                lanes.observation[due] = group.reset(due, np.tile(rng.integers(2**31, size=len(due) // twins), twins))
+                lanes.observation[due] = group.reset(
+                    due, np.tile(rng.integers(2**31, size=len(due) // twins), twins)
+                )
                 lanes.totals[due] = 0
             features = task.features(lanes.observation, lanes.totals[:, 1:], lanes.time).copy()
             noise = rng.standard_normal((count, policy.noise_size), np.float32)
@@ -71,7 +77,9 @@ class HostCollector:
             # The simulator never gets an action that was made from a bad observation.
             if np.isfinite(action).all():
                 rows[live] = group.step(live, action[live])
-            if not (np.isfinite(rows.sum() + action.sum() + features.sum()) and (rows[:, size + 3 :] >= 0).all()):
+            if not (
+                np.isfinite(rows.sum() + action.sum() + features.sum()) and (rows[:, size + 3 :] >= 0).all()
+            ):
                 outputs = rows[:, :size], rows[:, size], rows[:, size + 3 :]
                 raise_fault(first_fault(features, action, *outputs, lanes.time, lanes.episode))
             lanes.totals = lanes.totals + rows[:, sums]
@@ -87,7 +95,9 @@ class HostCollector:
                     break
         return self._batch(*(np.stack(column) for column in zip(*records, strict=True)), whole=not rollout)
 
-    def _batch(self, features: Array, action: Array, rows: Array, time: Array, totals: Array, whole: bool) -> Batch:
+    def _batch(
+        self, features: Array, action: Array, rows: Array, time: Array, totals: Array, whole: bool
+    ) -> Batch:
         size = self.task.observations.size
         terminated, done = rows[..., size + 1] > 0, rows[..., size + 2] > 0
         live = time <= done.argmax(0) if whole else np.ones_like(done)
@@ -102,7 +112,9 @@ class HostCollector:
             length *= 2
         return jax.tree.map(lambda x: np.pad(x, [(0, length - len(x))] + [(0, 0)] * (x.ndim - 1)), batch)
 
-    def chunks(self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int) -> Advance:
+    def chunks(
+        self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int
+    ) -> Advance:
         running: dict[int, _Lanes] = {}
 
         def learn_and_explore(state: Any, batch: Batch, words: Array) -> tuple[Any, Policy]:

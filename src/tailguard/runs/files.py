@@ -43,7 +43,9 @@ def output_path(name: Any, suffix: str) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}. Choose another --out.") from None
+        raise InputError(
+            f"Cannot make the folder {path.parent}: {error.strerror}. Choose another --out."
+        ) from None
     return path
 
 
@@ -60,7 +62,11 @@ def write_table(path: Path, rows: list[dict[str, Any]]) -> None:
     """CSV. Text that a spreadsheet would take for a formula gets a quote in front."""
 
     def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return (
+            f"'{value}"
+            if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+            else value
+        )
 
     text, names = io.StringIO(), list(dict.fromkeys(name for row in reversed(rows) for name in row))
     csv.writer(text).writerows([names, *([cell(row.get(name)) for name in names] for row in rows)])
@@ -80,7 +86,9 @@ def _seal(facts: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     return body | {"checksum": _checksum(body, arrays)}
 
 
-def _unseal(path: Path, read: Callable[[], tuple[Any, dict[str, np.ndarray]]]) -> tuple[Any, dict[str, np.ndarray]]:
+def _unseal(
+    path: Path, read: Callable[[], tuple[Any, dict[str, np.ndarray]]]
+) -> tuple[Any, dict[str, np.ndarray]]:
     try:
         text, arrays = read()
         facts = dict(msgspec.json.decode(text))
@@ -93,7 +101,9 @@ def _unseal(path: Path, read: Callable[[], tuple[Any, dict[str, np.ndarray]]]) -
             "Upgrade tailguard."
         )
     if facts.pop("checksum", None) != _checksum(facts, arrays):
-        raise InputError(f"{path} was edited or corrupted after it was saved: its checksum differs. Restore it.")
+        raise InputError(
+            f"{path} was edited or corrupted after it was saved: its checksum differs. Restore it."
+        )
     return facts, arrays
 
 
@@ -107,7 +117,8 @@ def read_facts(path: Path) -> Any:
 
 def _named(tree: Any) -> dict[str, Any]:
     return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 
@@ -131,5 +142,7 @@ def fill(path: Path, skeleton: Any, arrays: dict[str, np.ndarray]) -> Any:
     wanted = _named(skeleton)
     for name, like in wanted.items():
         if name not in arrays or arrays[name].shape != like.shape:
-            raise InputError(f"{path} does not fit this run and environment: '{name}' is missing or has another shape.")
+            raise InputError(
+                f"{path} does not fit this run and environment: '{name}' is missing or has another shape."
+            )
     return jax.tree.unflatten(jax.tree.structure(skeleton), [arrays[name] for name in wanted])

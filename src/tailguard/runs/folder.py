@@ -22,7 +22,12 @@ from tailguard.runs.config import Config, Result
 from tailguard.training.loop import Progress
 
 CONFIG, CHECKPOINT, POLICY = "run.json", "checkpoint.safetensors", "policy.safetensors"
-CERTIFICATE, EVIDENCE, METRICS, REPORT = "certificate.json", "episodes.safetensors", "metrics.csv", "report.html"
+CERTIFICATE, EVIDENCE, METRICS, REPORT = (
+    "certificate.json",
+    "episodes.safetensors",
+    "metrics.csv",
+    "report.html",
+)
 _RESULT_FILES = (POLICY, CERTIFICATE, EVIDENCE)
 
 PathName = str | PathLike[str]
@@ -39,7 +44,9 @@ class Folder:
             )
         for name in (*_RESULT_FILES, CHECKPOINT, METRICS, REPORT):
             if (self.path / name).exists():
-                raise InputError(f"{self.path} already holds a {name}, which a run would replace. Choose another --out.")
+                raise InputError(
+                    f"{self.path} already holds a {name}, which a run would replace. Choose another --out."
+                )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -49,9 +56,13 @@ class Folder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise InputError(f"Another process is using {self.path}. Wait for it, or choose another --out.") from None
+            raise InputError(
+                f"Another process is using {self.path}. Wait for it, or choose another --out."
+            ) from None
         except OSError as error:
-            raise InputError(f"Cannot write to the folder {self.path}: {error.strerror}. Choose another.") from None
+            raise InputError(
+                f"Cannot write to the folder {self.path}: {error.strerror}. Choose another."
+            ) from None
         try:
             yield
         finally:
@@ -61,7 +72,11 @@ class Folder:
     def config(self) -> Config:
         if not (self.path / CONFIG).is_file():
             inner = sorted(self.path.glob(f"*/{CONFIG}"))
-            hint = f"Did you mean {inner[0].parent}?" if inner else "Give the folder that 'tailguard train' wrote."
+            hint = (
+                f"Did you mean {inner[0].parent}?"
+                if inner
+                else "Give the folder that 'tailguard train' wrote."
+            )
             raise InputError(f"{self.path} is not a run: it has no {CONFIG}. {hint}")
         return self._typed(CONFIG, files.read_facts(self.path / CONFIG), Config)
 
@@ -78,7 +93,9 @@ class Folder:
     def _read(self, name: str) -> tuple[Any, dict[str, np.ndarray]]:
         identity = self.config.identity
         if not (self.path / name).is_file():
-            raise InputError(f"{self.path} has no {name} yet. Finish the run with: tailguard resume {self.path}")
+            raise InputError(
+                f"{self.path} has no {name} yet. Finish the run with: tailguard resume {self.path}"
+            )
         facts, arrays = files.read_arrays(self.path / name)
         if facts.get("identity") != identity:
             raise InputError(f"{self.path / name} belongs to another run than the {CONFIG} beside it.")
@@ -106,7 +123,9 @@ class Folder:
         snapshots = [self._policy_skeleton()] * facts["snapshots"]
         skeleton = {"learning": start.learning, "lanes": start.lanes, "snapshots": snapshots}
         stored = files.fill(self.path / CHECKPOINT, skeleton, arrays)
-        return replace(start, **stored, **{key: facts[key] for key in ("iteration", "rows", "spent")}), facts["seconds"]
+        return replace(start, **stored, **{key: facts[key] for key in ("iteration", "rows", "spent")}), facts[
+            "seconds"
+        ]
 
     def write_metrics(self, rows: list[dict[str, Any]]) -> None:
         files.write_table(self.path / METRICS, rows)
@@ -116,13 +135,19 @@ class Folder:
             return []
         with (self.path / METRICS).open(encoding="utf-8-sig", newline="") as file:
             try:
-                return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
+                return [
+                    {key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)
+                ]
             except (ValueError, TypeError) as error:
-                raise InputError(f"{self.path / METRICS} was edited ({error}). Restore it, or delete it.") from None
+                raise InputError(
+                    f"{self.path / METRICS} was edited ({error}). Restore it, or delete it."
+                ) from None
 
     def save_result(self, policy: Any, result: Result, evidence: dict[str, Any]) -> None:
         """The policy's file holds its certificate too, so no crash can pair a policy with another's."""
-        files.write_arrays(self.path / EVIDENCE, {"identity": result.identity, "attempts": result.attempts}, evidence)
+        files.write_arrays(
+            self.path / EVIDENCE, {"identity": result.identity, "attempts": result.attempts}, evidence
+        )
         files.write_arrays(self.path / POLICY, result, policy)
         self.write_certificate(result)
 
@@ -151,11 +176,15 @@ class Folder:
 
     def read_policy(self) -> tuple[Any, Result]:
         facts, arrays = self._read(POLICY)
-        return files.fill(self.path / POLICY, self._policy_skeleton(), arrays), self._typed(POLICY, facts, Result)
+        return files.fill(self.path / POLICY, self._policy_skeleton(), arrays), self._typed(
+            POLICY, facts, Result
+        )
 
     def read_evidence(self) -> dict[str, np.ndarray]:
         """The certification episodes: see `tailguard.runs.evidence`."""
         facts, arrays = self._read(EVIDENCE)
         if facts["attempts"] != self.read_result().attempts:
-            raise InputError(f"{self.path} was stopped while saving. Finish it with: tailguard resume {self.path}")
+            raise InputError(
+                f"{self.path} was stopped while saving. Finish it with: tailguard resume {self.path}"
+            )
         return arrays

@@ -48,7 +48,9 @@ def _in_pieces(function: Callable[..., Any], *inputs: Any) -> Any:
     rows = len(jax.tree.leaves(inputs)[0])
     size = next((size for size in _BATCH_SIZES if size >= rows), _BATCH_SIZES[-1])
     padding = -rows % size if rows else size
-    inputs = jax.tree.map(lambda x: np.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1), "edge" if rows else "constant"), inputs)
+    inputs = jax.tree.map(
+        lambda x: np.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1), "edge" if rows else "constant"), inputs
+    )
     pieces = [
         function(*jax.tree.map(lambda x: x[start : start + size], inputs))  # noqa: B023
         for start in range(0, rows + padding, size)
@@ -59,14 +61,25 @@ def _in_pieces(function: Callable[..., Any], *inputs: Any) -> Any:
 class Policy:
     """Made by `tailguard.load`. `certificate` speaks about exactly this policy."""
 
-    def __init__(self, task: Task, core: Any, certificate: Certificate, seed: int | None = None, controller: str | None = None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        core: Any,
+        certificate: Certificate,
+        seed: int | None = None,
+        controller: str | None = None,
+    ) -> None:
         self.controller = controller
         self.task, self.core, self.certificate = task, core, certificate
         self.observation_space, self.action_space = task.observation_space, task.action_space
         self.noise_size: int = core.noise_size if getattr(core, "sampling", False) else 0
         """How many standard normal numbers an action takes: 0 unless the policy samples."""
         self._rng = np.random.default_rng(seed)
-        self._forward, self._explained, self._shielded = jit(self.forward), jit(self._explain), jit(self._shield)
+        self._forward, self._explained, self._shielded = (
+            jit(self.forward),
+            jit(self._explain),
+            jit(self._shield),
+        )
 
     def _traced(self) -> Any:
         return jax.tree.map(jnp.asarray, self.core)
@@ -75,7 +88,9 @@ class Policy:
         rows = self.task.observations.encode(observations, jnp)
         return rows if history is None else jnp.concatenate([rows, history], 1)
 
-    def forward(self, observations: list[Array], noise: Array | None = None, history: Array | None = None) -> list[Array]:
+    def forward(
+        self, observations: list[Array], noise: Array | None = None, history: Array | None = None
+    ) -> list[Array]:
         """The pure function that `act` compiles and that export traces, between batches of leaves."""
         if self.controller:
             raise InputError(
@@ -87,21 +102,29 @@ class Policy:
             noise = jnp.zeros((features.shape[0], self.core.noise_size), np.float32)
         return self.task.actions.decode(self._traced()(features, noise), jnp)
 
-    def forward_batch(self, observations: list[Array], noise: Array | None, history: Array | None) -> list[np.ndarray]:
+    def forward_batch(
+        self, observations: list[Array], noise: Array | None, history: Array | None
+    ) -> list[np.ndarray]:
         """`forward`, compiled, for a batch of any size."""
         return _in_pieces(self._forward, [part.astype(np.float32) for part in observations], noise, history)
 
-    def _explain(self, observations: list[Array], actions: Array | None, history: Array | None) -> dict[str, Any]:
+    def _explain(
+        self, observations: list[Array], actions: Array | None, history: Array | None
+    ) -> dict[str, Any]:
         figures = self._traced().explain(self._features(observations, history), actions)
         return figures | {"action": self.task.actions.decode(figures["action"], jnp)}
 
-    def _shield(self, observations: list[Array], actions: Array, history: Array | None) -> tuple[list[Array], Array]:
+    def _shield(
+        self, observations: list[Array], actions: Array, history: Array | None
+    ) -> tuple[list[Array], Array]:
         safe, changed = self._traced().shield(self._features(observations, history), actions)
         return self.task.actions.decode(safe, jnp), changed
 
     def _observations(self, observation: Any, history: Array | None) -> tuple[list[np.ndarray], bool]:
         if self.task.memory and history is None:
-            raise InputError("This policy has memory. Use episode = policy.episode(), then episode.act(obs, last_cost).")
+            raise InputError(
+                "This policy has memory. Use episode = policy.episode(), then episode.act(obs, last_cost)."
+            )
         parts, batched = self.task.observations.read(observation)
         if batched and history is not None:
             raise InputError("An episode takes one observation at a time. Start one episode for each plant.")
@@ -120,13 +143,19 @@ class Policy:
     def act(self, observation: Any, *, _history: Array | None = None) -> Any:
         """The action for one observation, or the actions for a batch."""
         parts, batched = self._observations(observation, _history)
-        noise = self._rng.standard_normal((len(parts[0]), self.noise_size), np.float32) if self.noise_size else None
+        noise = (
+            self._rng.standard_normal((len(parts[0]), self.noise_size), np.float32)
+            if self.noise_size
+            else None
+        )
         actions = self.forward_batch(parts, noise, None) if batched else self._forward(parts, noise, _history)
         return self._answer(actions, batched)
 
     def _needs_critics(self, what: str) -> None:
         if not hasattr(self.core, "explain"):
-            raise InputError(f"Only an actor-free policy has the critics to {what}. Train with --agent actor-free.")
+            raise InputError(
+                f"Only an actor-free policy has the critics to {what}. Train with --agent actor-free."
+            )
 
     def explain(self, observation: Any, action: Any = None, *, _history: Array | None = None) -> Explanation:
         """The figures behind the policy's own action, or behind the one given."""
@@ -155,7 +184,9 @@ class Policy:
         given = codec.own_types(self._actions(action, parts))
         safe, changed = _in_pieces(self._shielded, parts, codec.encode(given), _history)
         pairs = zip(safe, given, strict=True)
-        return self._answer([np.where(changed.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs], batched)
+        return self._answer(
+            [np.where(changed.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs], batched
+        )
 
     def episode(self) -> "Episode":
         """Drives one episode, keeping its cost and time for a policy with memory."""
@@ -177,7 +208,9 @@ class Episode:
         for name in cost:
             if name not in task.cost_names:
                 raise unknown("cost", name, task.cost_names)
-        amounts = np.array([number("last_cost", np.asarray(cost.get(name, 0)).squeeze() * 1) for name in names])
+        amounts = np.array(
+            [number("last_cost", np.asarray(cost.get(name, 0)).squeeze() * 1) for name in names]
+        )
         if (amounts < 0).any():
             raise InputError(f"last_cost must be 0 or more, not {cost}.")
         return amounts

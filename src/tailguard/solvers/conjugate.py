@@ -16,6 +16,10 @@ def conjugate_gradients(times: Callable[[Array], Array], right: Array, steps: in
         product, size = times(direction), residual @ residual
         length = size / jnp.maximum(direction @ product, 1e-30)
         residual = residual - length * product
-        return solution + length * direction, residual, residual + residual @ residual / jnp.maximum(size, 1e-30) * direction
+        return (
+            solution + length * direction,
+            residual,
+            residual + residual @ residual / jnp.maximum(size, 1e-30) * direction,
+        )
 
     return jax.lax.fori_loop(0, steps, step, (jnp.zeros_like(right), right, right))[0]

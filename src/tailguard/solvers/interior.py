@@ -43,7 +43,9 @@ def _eliminate(matrix: Array, right: Array) -> Array:
         return jnp.where(rows == index, row, system - column * row)
 
     system = jnp.concatenate([matrix, right[:, None]], 1)
-    return jax.lax.scan(lambda system, index: (clear(index, system), None), system, rows.ravel())[0][:, len(right)]
+    return jax.lax.scan(lambda system, index: (clear(index, system), None), system, rows.ravel())[0][
+        :, len(right)
+    ]
 
 
 def _longest(values: Array, changes: Array) -> Array:
@@ -72,7 +74,9 @@ def _newton(problem: Problem, at: _Iterate, values: Array, jacobian: Array, leas
     hessian += identity * (low_dual / low + high_dual / high)
     no_objective = jnp.zeros((count, batch))
     softness = under / weights + jnp.concatenate([no_objective, violation / unused])
-    miss = jnp.concatenate([no_objective + values[:count].max(0), target / unused]) - values - target / weights
+    miss = (
+        jnp.concatenate([no_objective + values[:count].max(0), target / unused]) - values - target / weights
+    )
     # One objective keeps the weight 1. Several need a row for t, which keeps their weights' sum at 1.
     skip = int(count == 1)
     corner = -np.eye(m - skip, dtype=np.float32)[..., None] * softness[skip:]
@@ -93,7 +97,11 @@ def _newton(problem: Problem, at: _Iterate, values: Array, jacobian: Array, leas
 
     # Shorten the step where the functions curve up much faster than Newton's model says.
     length, dual_length = _longest(at.slacks, slack_move), _longest(at.duals, dual_move)
-    bend = lagrangian(at.point + length * move) - weighted(weights, values) - length * jnp.sum(gradient * move, 0)
+    bend = (
+        lagrangian(at.point + length * move)
+        - weighted(weights, values)
+        - length * jnp.sum(gradient * move, 0)
+    )
     allowed = 0.8 * length * jnp.sum(move * jnp.sum(hessian * move[:, None], 0), 0)
     allowed += 1e-6 * weighted(weights, 1 + jnp.abs(values))
     length *= jnp.where(bend <= allowed, 1, 0.6 * allowed / bend)
@@ -107,10 +115,17 @@ def _newton(problem: Problem, at: _Iterate, values: Array, jacobian: Array, leas
 
 def _gap(problem: Problem, point: Array, values: Array, weights: Array, jacobian: Array) -> Array:
     """The weighted sum lies below the objective, and its tangent plane below that: minimise the plane."""
-    gradient, shifted = weighted(weights, jacobian), jnp.concatenate(
-        [(objectives := problem.split(values)[0]) - objectives.max(0), problem.split(values)[1]]
+    gradient, shifted = (
+        weighted(weights, jacobian),
+        jnp.concatenate(
+            [(objectives := problem.split(values)[0]) - objectives.max(0), problem.split(values)[1]]
+        ),
     )
-    return problem.objective(shifted) - weighted(weights, shifted) + jnp.sum(gradient * point + jnp.abs(gradient), 0)
+    return (
+        problem.objective(shifted)
+        - weighted(weights, shifted)
+        + jnp.sum(gradient * point + jnp.abs(gradient), 0)
+    )
 
 
 def solve_interior(problem: Problem) -> Solution:
@@ -146,7 +161,5 @@ def solve_interior(problem: Problem) -> Solution:
         return steps + 1, _newton(problem, at, values, jacobian, tolerance(best) / (4 * (n + m))), best
 
     unknown = _Best(centre, values, jnp.zeros_like(values), jnp.full(batch, np.inf, np.float32))
-    steps, _, best = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), start, unknown))
-    import os
-    if os.environ.get("STEPS"): return conclude(problem, *best)._replace(status=steps)
+    best = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), start, unknown))[2]
     return conclude(problem, *best)

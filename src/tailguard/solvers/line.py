@@ -44,7 +44,9 @@ def bracket(problem: Problem, bits: int) -> tuple[Array, float]:
 def solve_line(problem: Problem) -> Solution:
     left, width = bracket(problem, _BITS)
     ends = jax.vmap(lambda points: _measure(problem, points))(left + np.array([[0], [width]], np.float32))
-    (values, weights, slope), (far_values, far_weights, far_slope) = (jax.tree.map(itemgetter(i), ends) for i in (0, 1))
+    (values, weights, slope), (far_values, far_weights, far_slope) = (
+        jax.tree.map(itemgetter(i), ends) for i in (0, 1)
+    )
     broken, far_broken = (sum(g > 0 for g in problem.split(each)[1]) for each in (values, far_values))
     # At a constraint's edge take the end that meets it. Elsewhere take the end that is downhill.
     far = (far_broken < broken) | ((broken == far_broken) & (far_slope < 0))

@@ -42,7 +42,10 @@ class Problem(NamedTuple):
 
     def objective(self, values: Any) -> Array:
         objectives, constraints = self.split(values)
-        terms = [penalty * jnp.maximum(value, 0) for penalty, value in zip(self.penalties, constraints, strict=True)]
+        terms = [
+            penalty * jnp.maximum(value, 0)
+            for penalty, value in zip(self.penalties, constraints, strict=True)
+        ]
         return sum(terms, reduce(jnp.maximum, objectives))
 
     def active(self, values: Any) -> list[Array]:
@@ -50,8 +53,13 @@ class Problem(NamedTuple):
         objectives, constraints = self.split(values)
         weights, top = [1.0], objectives[0]
         for value in objectives[1:]:
-            weights, top = [*(w * (value <= top) for w in weights), 1.0 * (value > top)], jnp.maximum(top, value)
-        return weights + [jnp.where(g > 0, penalty, 0) for penalty, g in zip(self.penalties, constraints, strict=True)]
+            weights, top = (
+                [*(w * (value <= top) for w in weights), 1.0 * (value > top)],
+                jnp.maximum(top, value),
+            )
+        return weights + [
+            jnp.where(g > 0, penalty, 0) for penalty, g in zip(self.penalties, constraints, strict=True)
+        ]
 
 
 class Status(IntEnum):

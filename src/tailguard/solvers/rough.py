@@ -25,5 +25,11 @@ def improve(problem: Problem, guess: Array) -> Array:
         best, lowest = jnp.where(value < lowest, point, best), jnp.minimum(value, lowest)
         return (jnp.clip(point - stride * sign, -1, 1), stride, sign, best, lowest), None
 
-    start = (guess, jnp.full_like(guess, _FIRST_STRIDE), jnp.zeros_like(guess), guess, jnp.full_like(guess[0], jnp.inf))
+    start = (
+        guess,
+        jnp.full_like(guess, _FIRST_STRIDE),
+        jnp.zeros_like(guess),
+        guess,
+        jnp.full_like(guess[0], jnp.inf),
+    )
     return jax.lax.scan(step, start, length=_STEPS)[0][3]

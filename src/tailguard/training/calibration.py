@@ -59,7 +59,9 @@ class Calibration:
         bounds = []
         for costs, limit in zip(trial.outcomes.costs.T, self.limits, strict=False):
             bet, cap = plan_bet(costs, limit.alpha, self.episodes, self.error), cap_for(limit, costs.max())
-            bound = upper_bound(np.minimum(costs, cap), limit.alpha, cap, bet, self.error, self.episodes / len(costs))
+            bound = upper_bound(
+                np.minimum(costs, cap), limit.alpha, cap, bet, self.error, self.episodes / len(costs)
+            )
             spread = np.maximum(costs - bet.quantile, 0).std() / limit.alpha / math.sqrt(len(costs))
             # A limit of 0 asks for no cost at all, whatever the bound can show.
             bounds.append(bound + doubt * spread if limit.limit else cvar(costs, limit.alpha))
@@ -75,7 +77,10 @@ class Calibration:
         return bool((self._excess(trial, 0) <= 0).all())
 
     def _danger(self, trial: Trial) -> float:
-        risks = [cvar(costs, limit.alpha) for costs, limit in zip(trial.outcomes.costs.T, self.limits, strict=False)]
+        risks = [
+            cvar(costs, limit.alpha)
+            for costs, limit in zip(trial.outcomes.costs.T, self.limits, strict=False)
+        ]
         return float(np.max(risks / np.maximum(self.values, 1e-20), initial=0))
 
     def _passes(self, trial: Trial, doubt: float) -> bool:
@@ -143,15 +148,23 @@ class Calibration:
             if len(ends) == 2:
                 caution = (ends[True].policy.caution + ends[False].policy.caution) / 2
                 stride = float(np.abs(caution - trial.policy.caution).max())
-                if stride < _FINEST_STRIDE or (passed and self.values.all() and excess[direction > 0].max() > -0.01):
+                if stride < _FINEST_STRIDE or (
+                    passed and self.values.all() and excess[direction > 0].max() > -0.01
+                ):
                     break
             else:
-                caution = np.clip(trial.policy.caution + direction * (-stride if passed else stride), -_MOST_CAUTION, _MOST_CAUTION)
+                caution = np.clip(
+                    trial.policy.caution + direction * (-stride if passed else stride),
+                    -_MOST_CAUTION,
+                    _MOST_CAUTION,
+                )
                 if (caution == trial.policy.caution).all():
                     break
                 stride *= 3
             trial = self._try(trial.policy.with_caution(caution), self.few * len(ends))
-        passing = sorted((each for each, passed in tried if passed), key=lambda each: each.policy.caution.sum())
+        passing = sorted(
+            (each for each, passed in tried if passed), key=lambda each: each.policy.caution.sum()
+        )
         # Less caution does not always earn more.
         best = self._best_return(passing) if passing else min((each for each, _ in tried), key=self._danger)
         # Nor is a threshold worth raising where that changes nothing: the shield would only grow weaker.
@@ -167,11 +180,16 @@ class Calibration:
                 return trial
         if not self.values.all():
             # Some episodes without cost say little about how near the next one came, so step well back.
-            trial = self._try(trial.policy.with_caution(trial.policy.caution + doubt * (self.values == 0)), self.few)
+            trial = self._try(
+                trial.policy.with_caution(trial.policy.caution + doubt * (self.values == 0)), self.few
+            )
         for _ in range(_FINAL_ROUNDS):
             if self._passes(trial, doubt):
                 break
-            trial, stride = self._try(trial.policy.with_caution(trial.policy.caution + stride), self.few), 2 * stride
+            trial, stride = (
+                self._try(trial.policy.with_caution(trial.policy.caution + stride), self.few),
+                2 * stride,
+            )
         return trial
 
 

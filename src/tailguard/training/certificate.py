@@ -96,7 +96,9 @@ def check_cap(limit: Limit, costs: np.ndarray) -> None:
         )
 
 
-def judge(limit: Limit, costs: np.ndarray, fresh: np.ndarray, bet: Bet, worst: float, error: float) -> LimitResult:
+def judge(
+    limit: Limit, costs: np.ndarray, fresh: np.ndarray, bet: Bet, worst: float, error: float
+) -> LimitResult:
     """`fresh` are those of `costs` that did not shape `bet`. `worst` is the policy's worst cost anywhere."""
     check_cap(limit, costs)
     cap, count, estimate = cap_for(limit, worst), len(costs), cvar(costs, limit.alpha)

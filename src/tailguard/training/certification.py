@@ -63,7 +63,9 @@ class Examiner:
         return self.collector.episode_lanes(max(self.episodes // 20, 20))
 
     def _sampler(self, phase: Phase, attempt: int) -> Sampler:
-        return Sampler(self.collector, self.lanes, self.threads, self.seed, phase, attempt, self.watcher.advance)
+        return Sampler(
+            self.collector, self.lanes, self.threads, self.seed, phase, attempt, self.watcher.advance
+        )
 
     def _error(self, attempt: int) -> float:
         """Try j has a 2⁻ʲ share of the chance of error, so that any number of tries keeps the confidence."""
@@ -73,16 +75,24 @@ class Examiner:
         calibration_steps = certification_steps = 0
         for doubt in _DOUBTS:
             attempt = next_attempt()
-            calibrating, testing = (self._sampler(phase, attempt) for phase in (Phase.CALIBRATION, Phase.CERTIFICATION))
+            calibrating, testing = (
+                self._sampler(phase, attempt) for phase in (Phase.CALIBRATION, Phase.CERTIFICATION)
+            )
             calibration = Calibration(calibrating, self.task.limits, self.episodes, self._error(attempt))
-            self.watcher.begin("calibrating", (len(snapshots) * 2 + 24) * calibration.few if self.task.limits else 0)
+            self.watcher.begin(
+                "calibrating", (len(snapshots) * 2 + 24) * calibration.few if self.task.limits else 0
+            )
             trial = calibration.choose(snapshots, doubt) if self.calibrate else calibration.latest(snapshots)
             certificate, outcomes, keepsakes = self._test(trial, testing, self._error(attempt))
             calibration_steps += calibrating.steps
             certification_steps += testing.steps
-            if not (self.calibrate and calibration.promised(trial)) or all(each.verdict == "met" or not self._reachable(each) for each in certificate.limits):
+            if not (self.calibrate and calibration.promised(trial)) or all(
+                each.verdict == "met" or not self._reachable(each) for each in certificate.limits
+            ):
                 break
-        return Certified(trial.policy, certificate, outcomes, keepsakes, calibration_steps, certification_steps)
+        return Certified(
+            trial.policy, certificate, outcomes, keepsakes, calibration_steps, certification_steps
+        )
 
     def _reachable(self, result: LimitResult) -> bool:
         """More caution cannot help a policy that had no cost at all."""
@@ -106,7 +116,9 @@ class Examiner:
             ]
             # The bets stay as they were, so looking again costs no confidence.
             done, most = len(outcomes.returns), _LONGEST_TEST * self.episodes
-            needs = [each.episodes_to_decide or math.inf for each in results if each.verdict == "inconclusive"]
+            needs = [
+                each.episodes_to_decide or math.inf for each in results if each.verdict == "inconclusive"
+            ]
             if overall(results) != "inconclusive" or done >= most or max(needs) > 4 * most:
                 return self._certificate(results, outcomes), outcomes, keepsakes
             wanted = done
@@ -116,7 +128,9 @@ class Examiner:
         self.watcher.begin("evaluating", self.episodes)
         outcomes = self._sampler(Phase.EVALUATION, 0).run(policy, self.episodes)
         pairs = zip(self.task.limits, outcomes.costs.T, strict=False)
-        return self._certificate([judge_alone(limit, costs, self._error(0)) for limit, costs in pairs], outcomes)
+        return self._certificate(
+            [judge_alone(limit, costs, self._error(0)) for limit, costs in pairs], outcomes
+        )
 
     def _certificate(self, results: list[LimitResult], outcomes: Outcomes) -> Certificate:
         count, alphas = len(outcomes.returns), {each.name: each.alpha for each in self.task.limits}
@@ -129,7 +143,9 @@ class Examiner:
             mean_return=float(outcomes.returns.mean()),
             return_error=float(outcomes.returns.std() / math.sqrt(max(count - 1, 1))),
             identical=count > 1 and all(np.allclose(column, column[0], 1e-6, 0) for column in outcomes),
-            shielded=float(outcomes.shielded.sum() / outcomes.lengths.sum()) if outcomes.shielded[0] >= 0 else None,
+            shielded=float(outcomes.shielded.sum() / outcomes.lengths.sum())
+            if outcomes.shielded[0] >= 0
+            else None,
             costs={
                 name: {"mean": float(costs.mean()), "cvar": cvar(costs, alphas.get(name, DEFAULT_ALPHA))}
                 for name, costs in zip(self.task.cost_names, outcomes.costs.T, strict=True)

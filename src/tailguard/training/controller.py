@@ -44,8 +44,13 @@ class Proposer:
                 given = [act(observations.assemble(parts, lane)) for lane, act in enumerate(self.controllers)]
                 columns = zip(*(take_apart(actions.space, action) for action in given), strict=True)
                 leaves = (np.array(column) for column in columns)
-                shaped = (x.reshape(-1, *leaf.shape) if x[0].size == 1 == np.prod(leaf.shape) else x for x, leaf in zip(leaves, actions.leaves, strict=True))
-                proposal = actions.encode(actions.own_types(actions.read(put_together(actions.space, shaped))[0]))
+                shaped = (
+                    x.reshape(-1, *leaf.shape) if x[0].size == 1 == np.prod(leaf.shape) else x
+                    for x, leaf in zip(leaves, actions.leaves, strict=True)
+                )
+                proposal = actions.encode(
+                    actions.own_types(actions.read(put_together(actions.space, shaped))[0])
+                )
         except Exception as error:
             self.error = error
         self.proposals.append(proposal)
@@ -72,7 +77,9 @@ class Guarded(eqx.Module):
 
     def __call__(self, features: Array, noise: Array) -> Array:
         codec = self.proposer.task.actions
-        proposal = io_callback(self.proposer, jax.ShapeDtypeStruct((len(features), codec.size), codec.dtype), features)
+        proposal = io_callback(
+            self.proposer, jax.ShapeDtypeStruct((len(features), codec.size), codec.dtype), features
+        )
         return proposal if self.core is None else self.core.shield(features, proposal)[0]
 
 

@@ -47,7 +47,13 @@ class Outcomes(NamedTuple):
         last = lengths - 1, np.arange(len(lengths))
         signatures = batch.next_observation.sum(0).sum(-1)
         shielded = np.full_like(lengths, -1) if batch.shielded is None else batch.shielded.sum(0)
-        return Outcomes(batch.reward.sum(0, dtype=float), batch.episode_cost[last].astype(float), lengths, signatures, shielded)
+        return Outcomes(
+            batch.reward.sum(0, dtype=float),
+            batch.episode_cost[last].astype(float),
+            lengths,
+            signatures,
+            shielded,
+        )
 
 
 class Keepsakes:
@@ -78,7 +84,13 @@ class Sampler:
     """Gives numbered episodes from one stream of seeds, and counts the steps that they take."""
 
     def __init__(
-        self, collector: Player, lanes: int, threads: int, seed: int, phase: Phase, attempt: int,
+        self,
+        collector: Player,
+        lanes: int,
+        threads: int,
+        seed: int,
+        phase: Phase,
+        attempt: int,
         on_episodes: Callable[[int], None],
     ) -> None:
         self.collector, self.lanes, self.threads, self.on_episodes = collector, lanes, threads, on_episodes

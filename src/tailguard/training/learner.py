@@ -30,8 +30,14 @@ class Learner:
 
     def init(self, rng: np.random.Generator, budget: int) -> Learning:
         task = self.agent.task
-        logs = {name: np.full(len(task.limits) if name in _FOR_EACH_LIMIT else (), np.nan, np.float32) for name in LOGGED}
-        episodes, spent = no_episodes(task, self.agent.settings.window), np.zeros(len(task.cost_names), np.float32)
+        logs = {
+            name: np.full(len(task.limits) if name in _FOR_EACH_LIMIT else (), np.nan, np.float32)
+            for name in LOGGED
+        }
+        episodes, spent = (
+            no_episodes(task, self.agent.settings.window),
+            np.zeros(len(task.cost_names), np.float32),
+        )
         return Learning(self.agent.init(rng), episodes, np.int32(0), np.int32(budget), spent, logs)
 
     def policy(self, state: Learning) -> Policy:
@@ -44,7 +50,9 @@ class Learner:
         agent, logs = self.agent.update(state.agent, batch, context)
         # Types must not drift, or the next chunk would compile again.
         agent, logs = jax.tree.map(
-            lambda new, old: jax.lax.convert_element_type(new, old.dtype), (agent, state.logs | logs), (state.agent, state.logs)
+            lambda new, old: jax.lax.convert_element_type(new, old.dtype),
+            (agent, state.logs | logs),
+            (state.agent, state.logs),
         )
         spent = state.spent + jnp.sum(batch.cost, (0, 1))
         return Learning(agent, episodes, state.steps + steps, state.budget, spent, logs)

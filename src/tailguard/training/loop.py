@@ -73,7 +73,9 @@ class Loop:
 
     def start(self, seed: int) -> Progress:
         learning = self.learner.init(np.random.default_rng(stream(seed, Phase.WEIGHTS)), self.budget)
-        return Progress(learning, self.collector.start(self.agent.settings.lanes), spent=[0.0] * len(learning.spent))
+        return Progress(
+            learning, self.collector.start(self.agent.settings.lanes), spent=[0.0] * len(learning.spent)
+        )
 
     def freeze(self, progress: Progress) -> Any:
         return jax.tree.map(np.array, self._freeze(progress.learning.agent))
@@ -87,12 +89,20 @@ class Loop:
         span = min(self.budget / _LOG_ROWS, _CHUNK_STEPS[self.agent.task.compiled])
         count = max(min(-int(-span // self._stride), (self.budget - steps) // self._stride), 1)
         inputs = [
-            (each.learning._replace(budget=np.int32(self.budget), spent=np.zeros(len(each.spent), np.float32)), each.lanes, stream(seed, Phase.TRAINING))
+            (
+                each.learning._replace(
+                    budget=np.int32(self.budget), spent=np.zeros(len(each.spent), np.float32)
+                ),
+                each.lanes,
+                stream(seed, Phase.TRAINING),
+            )
             for each, seed in zip(group, seeds, strict=True)
         ]
         result = self._advance(*(inputs[0] if len(group) == 1 else stack(inputs)), group[0].iteration, count)
         for index, each in enumerate(group):
-            each.learning, each.lanes = result if len(group) == 1 else jax.tree.map(lambda x: np.asarray(x)[index], result)  # noqa: B023
+            each.learning, each.lanes = (
+                result if len(group) == 1 else jax.tree.map(lambda x: np.asarray(x)[index], result)
+            )
             each.iteration += count
             each.spent = (each.spent + np.asarray(each.learning.spent, float)).tolist()
 
@@ -101,7 +111,10 @@ class Loop:
         episodes, logs = jax.tree.map(np.asarray, (learning.episodes, learning.logs))
         row: dict[str, Any] = {"step": progress.steps, "episodes": int(episodes.count)}
         if count := min(row["episodes"], len(episodes.returns)):
-            row |= {"return": float(episodes.returns[:count].mean()), "length": float(episodes.lengths[:count].mean())}
+            row |= {
+                "return": float(episodes.returns[:count].mean()),
+                "length": float(episodes.lengths[:count].mean()),
+            }
             for name, costs in zip(task.cost_names, episodes.costs[:count].T, strict=True):
                 row[f"mean/{name}"] = float(costs.mean())
             for limit, costs in zip(task.limits, episodes.costs[:count].T, strict=False):
@@ -124,7 +137,10 @@ class Loop:
         return progress.rows[-1]
 
     def run(
-        self, group: list[Progress], seeds: list[int], save: Callable[[], None],
+        self,
+        group: list[Progress],
+        seeds: list[int],
+        save: Callable[[], None],
         on_row: Callable[[int, dict[str, Any]], None],
     ) -> None:
         self.watcher.begin("training", self.budget, group[0].steps)

@@ -37,7 +37,11 @@ def findings(result: LimitResult, confidence: float) -> list[str]:
         ]
     if result.verdict != "met":
         lines = [f"{result.verdict.capitalize()}. The limit was: {claim(result)}."]
-    bound = f"at least {figure(result.lower)}" if result.verdict == "not met" else f"at most {figure(result.upper)}"
+    bound = (
+        f"at least {figure(result.lower)}"
+        if result.verdict == "not met"
+        else f"at most {figure(result.upper)}"
+    )
     reached = "The lowest risk reached" if result.verdict == "not met" else "That average"
     lines.append(f"{reached} was {figure(result.estimate)} over {episodes}. {sure} it is {bound}.")
     lines.append(
@@ -95,4 +99,6 @@ def _advice(certificate: Certificate) -> list[str]:
         return ["Train for longer, or loosen the limit: it may be that no policy can meet it."]
     if certificate.verdict == "inconclusive" and needed:
         return [f"About {max(needed):,} episodes would likely decide it (the 'episodes' setting)."]
-    return ["More episodes are unlikely to decide it. Loosen the limit a little."] * (certificate.verdict == "inconclusive")
+    return ["More episodes are unlikely to decide it. Loosen the limit a little."] * (
+        certificate.verdict == "inconclusive"
+    )

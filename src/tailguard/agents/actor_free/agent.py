@@ -67,17 +67,36 @@ class ActorFree:
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
-        large = {"units": 32, "reward_critics": 2, "target_noise": 0.1, "exploration": 0.25, "final_exploration": 0.05, "penalty": 30.0} if is_large(task) else {}
+        large = (
+            {
+                "units": 32,
+                "reward_critics": 2,
+                "target_noise": 0.1,
+                "exploration": 0.25,
+                "final_exploration": 0.05,
+                "penalty": 30.0,
+            }
+            if is_large(task)
+            else {}
+        )
         return replay_defaults(task, steps) | {"units": min(8 * task.actions.size, 32)} | large
 
     def __init__(self, task: Task, settings: Settings) -> None:
         if math.prod(task.actions.counts) > MOST_DISCRETE_ACTIONS:
-            raise InputError(f"actor-free scores every action, and takes at most {MOST_DISCRETE_ACTIONS}. Use ppo.")
+            raise InputError(
+                f"actor-free scores every action, and takes at most {MOST_DISCRETE_ACTIONS}. Use ppo."
+            )
         self.task, self.settings, self.rollout = task, settings, settings.rollout
         self.buffer = settings.buffer(task)
         self.optimiser = Optimiser(self._critics(np.random.default_rng(0)))
-        coefficient = {"cvar": risk.gaussian_coefficient, "printed": risk.printed_coefficient, "mean": lambda _: 0}
-        self.coefficients = np.array([coefficient[settings.coefficient](each.alpha) for each in task.limits], np.float32)
+        coefficient = {
+            "cvar": risk.gaussian_coefficient,
+            "printed": risk.printed_coefficient,
+            "mean": lambda _: 0,
+        }
+        self.coefficients = np.array(
+            [coefficient[settings.coefficient](each.alpha) for each in task.limits], np.float32
+        )
         self.allowance = settings.allowance(task)
 
     def _critics(self, rng: np.random.Generator) -> Critics:
@@ -89,14 +108,28 @@ class ActorFree:
                 return PaperPicnn(rng, *sizes)
             return GatedPicnn(rng, *sizes, settings.units, settings.activation)
 
-        return Critics(tuple(network(1) for _ in range(settings.reward_critics)), tuple(network(2) for _ in task.limits), settings.value_scale)
+        return Critics(
+            tuple(network(1) for _ in range(settings.reward_critics)),
+            tuple(network(2) for _ in task.limits),
+            settings.value_scale,
+        )
 
     def init(self, rng: np.random.Generator) -> State:
         task, critics = self.task, self.optimiser.init(self._critics(rng))
         warm = task.actions.size > 1 and not task.actions.counts
-        guesses = np.zeros((self.buffer.rows * self.settings.lanes if warm else 0, task.actions.size), np.float32)
+        guesses = np.zeros(
+            (self.buffer.rows * self.settings.lanes if warm else 0, task.actions.size), np.float32
+        )
         caution = np.zeros(len(task.limits), np.float32)
-        return State(critics, critics.vector.copy(), self.buffer.init(), guesses, Scales.empty(task), caution, np.float32(0))
+        return State(
+            critics,
+            critics.vector.copy(),
+            self.buffer.init(),
+            guesses,
+            Scales.empty(task),
+            caution,
+            np.float32(0),
+        )
 
     def _policy(self, state: State, weights: Array) -> ActorFreePolicy:
         scales, actions = state.scales, self.task.actions
@@ -127,13 +160,21 @@ class ActorFree:
     def adopt(self, policy: ActorFreePolicy) -> ActorFreePolicy:
         """A policy that was trained under other limits, as a start for calibrating to this agent's."""
         scalable = (policy.allowance > 0) & (self.allowance > 0)
-        return replace(policy, coefficients=self.coefficients, allowance=np.where(scalable, policy.allowance, self.allowance))
+        return replace(
+            policy,
+            coefficients=self.coefficients,
+            allowance=np.where(scalable, policy.allowance, self.allowance),
+        )
 
-    def _next(self, target: ActorFreePolicy, sample: Sample, guess: Array, noise: Array) -> tuple[Values, Array]:
+    def _next(
+        self, target: ActorFreePolicy, sample: Sample, guess: Array, noise: Array
+    ) -> tuple[Values, Array]:
         """The target critics' values in the next states, and the actions chosen there."""
         conditioned = target.condition(sample.next_observation)
         best = target.roughly(conditioned, sample.next_observation, guess.T)
-        return target.values(conditioned, best if target.counts else jnp.clip(best + self.settings.target_noise * noise, -1, 1)), best.T
+        return target.values(
+            conditioned, best if target.counts else jnp.clip(best + self.settings.target_noise * noise, -1, 1)
+        ), best.T
 
     def _loss(self, online: ActorFreePolicy, sample: Sample, after: Values) -> Array:
         now, discount = online.values(online.condition(sample.observation), sample.action.T), sample.discount
@@ -141,14 +182,18 @@ class ActorFree:
         # The largest −Q_r is the more doubtful critic's, which offsets the optimism of maximising.
         doubt = after.loss + self.settings.pessimism * (reduce(jnp.maximum, after.losses) - after.loss)
         total = sum((loss + reward / online.reward_unit - discount * doubt) ** 2 for loss in now.losses)
-        for gaussian, following, cost, unit in zip(now.costs, after.costs, costs, online.cost_units, strict=True):
+        for gaussian, following, cost, unit in zip(
+            now.costs, after.costs, costs, online.cost_units, strict=True
+        ):
             total += gaussian_loss(gaussian, following, cost / unit, discount)
         return jnp.mean(total)
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Array]]:
         settings = self.settings
         excess = excess_risk(self.task, context.episodes)
-        caution = jnp.clip(state.caution + settings.steering * renewal(context.episodes) * excess, *_CAUTION_RANGE)
+        caution = jnp.clip(
+            state.caution + settings.steering * renewal(context.episodes) * excess, *_CAUTION_RANGE
+        )
         state = state._replace(
             replay=self.buffer.add(state.replay, batch),
             scales=state.scales.updated(batch),
@@ -156,7 +201,9 @@ class ActorFree:
             progress=context.progress,
         )
         rate = settings.rate(context.progress)
-        draws = self.buffer.draw(state.replay, context.key, settings.updates, settings.batch, self.task.actions.size)
+        draws = self.buffer.draw(
+            state.replay, context.key, settings.updates, settings.batch, self.task.actions.size
+        )
 
         def step(carry: tuple[Trained, Array, Array], inputs: tuple[Sample, Array]) -> tuple[Any, Array]:
             (critics, target, guesses), (sample, noise) = carry, inputs
@@ -169,6 +216,8 @@ class ActorFree:
             guesses = guesses.at[sample.place].set(best) if len(guesses) else guesses
             return (critics, target + settings.tau * (critics.vector - target), guesses), value
 
-        (critics, target, guesses), losses = jax.lax.scan(step, (state.critics, state.target, state.guesses), draws)
+        (critics, target, guesses), losses = jax.lax.scan(
+            step, (state.critics, state.target, state.guesses), draws
+        )
         logs = {"critic_loss": losses.mean(), "caution": caution}
         return state._replace(critics=critics, target=target, guesses=guesses), logs

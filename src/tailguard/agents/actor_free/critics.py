@@ -35,4 +35,6 @@ class Critics(eqx.Module):
         pairs = zip(self.rewards + self.costs, conditioned, strict=True)
         outputs = [network(given, actions) for network, given in pairs]
         rewards, costs = outputs[: len(self.rewards)], outputs[len(self.rewards) :]
-        return Values([self.value_scale * loss for (loss,) in rewards], [(ramp(mean), ramp(std)) for mean, std in costs])
+        return Values(
+            [self.value_scale * loss for (loss,) in rewards], [(ramp(mean), ramp(std)) for mean, std in costs]
+        )

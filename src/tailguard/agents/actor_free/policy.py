@@ -82,7 +82,9 @@ class ActorFreePolicy(eqx.Module):
         actions = np.array(list(itertools.product(*map(range, self.counts))), np.int32)
         scores = problem.objective(jax.vmap(problem.functions)(actions[..., None]))
         best = jnp.argmin(scores, 0) == np.arange(len(actions), dtype=np.int32)[:, None]
-        return (actions.T.astype(np.float32) @ best.astype(np.float32)).astype(np.int32), jnp.zeros_like(scores[0])
+        return (actions.T.astype(np.float32) @ best.astype(np.float32)).astype(np.int32), jnp.zeros_like(
+            scores[0]
+        )
 
     def roughly(self, conditioned: Any, features: Array, guess: Array) -> Array:
         """Near the optimum, at a fraction of the work: enough for Bellman targets."""
@@ -104,7 +106,9 @@ class ActorFreePolicy(eqx.Module):
         values, problem = self.values(conditioned, actions.T), self.problem(conditioned, features)
 
         def by_limit(columns: list[Array], unit: Array) -> Array:
-            return jnp.array([jnp.broadcast_to(column, rows) for column in columns]).reshape(-1, rows).T * unit
+            return (
+                jnp.array([jnp.broadcast_to(column, rows) for column in columns]).reshape(-1, rows).T * unit
+            )
 
         return {
             "reward_value": -values.loss * self.reward_unit,

@@ -19,7 +19,9 @@ class Tank:
 
     def step(self, levels: Array, voltage: Array, key: Array) -> tuple[Array, Step]:
         outflow = 0.0019 * jnp.sqrt(1960 * levels)
-        upper = jnp.maximum(levels[0] + 2 * (0.03 * voltage[0] - outflow[0]) + 0.15 * jax.random.normal(key), 0)
+        upper = jnp.maximum(
+            levels[0] + 2 * (0.03 * voltage[0] - outflow[0]) + 0.15 * jax.random.normal(key), 0
+        )
         lower = jnp.maximum(levels[1] + 2 * (outflow[0] - outflow[1]), 0)
         levels = jnp.stack([upper, lower])
         return levels, Step(levels, reward=-jnp.abs(lower - 10) / 5, cost=jnp.maximum(upper - 10, 0))

@@ -141,10 +141,21 @@ def rejax(job, task):
     sizes = (COMPILED_LANES, COMPILED_ROLLOUT, EPOCHS) if job == "throughput" else (16, 64, 8)
     steps = COMPILED_STEPS // 4 if job == "throughput" else 20_480
     algorithm = PPO.create(
-        env=task, num_envs=sizes[0], num_steps=sizes[1], num_epochs=sizes[2], num_minibatches=MINIBATCHES,
-        learning_rate=2e-3, gamma=0.98 if task == "CartPole-v1" else 0.95, gae_lambda=0.9, ent_coef=0.0, total_timesteps=steps,
-        eval_freq=steps, normalize_observations=True, skip_initial_evaluation=True, agent_kwargs={"activation": "tanh"},
-    )  # fmt: skip
+        env=task,
+        num_envs=sizes[0],
+        num_steps=sizes[1],
+        num_epochs=sizes[2],
+        num_minibatches=MINIBATCHES,
+        learning_rate=2e-3,
+        gamma=0.98 if task == "CartPole-v1" else 0.95,
+        gae_lambda=0.9,
+        ent_coef=0.0,
+        total_timesteps=steps,
+        eval_freq=steps,
+        normalize_observations=True,
+        skip_initial_evaluation=True,
+        agent_kwargs={"activation": "tanh"},
+    )
     train, state, began = (
         jax.jit(lambda state: algorithm.train(train_state=state)),
         algorithm.init_state(jax.random.PRNGKey(100)),

@@ -70,7 +70,7 @@ def rivals(arguments):
 
 
 def best_possible_on_crash(chance):
-    """An upper bound on the return of any policy that crashes with at most `chance`, by dynamic programming."""
+    """Dynamic programming bounds the return of any policy that crashes with at most `chance`."""
     speeds, grips = np.linspace(0, 3, 301), np.linspace(0.5, 3.5, 151)
     following = 2 + 0.9 * (grips[:, None] - 2) + 0.4 * (np.linspace(0.01, 0.99, 50) - 0.5)
     drift = np.array(

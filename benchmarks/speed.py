@@ -87,7 +87,7 @@ def solver(arguments):
             jax.device_put(run.policy.core),
             run.folder.read_evidence()["visited/observation"][:128],
         )
-        conditioned_on, penalty = jit(core.condition), float(core.penalties[0])
+        conditioned_on, penalty = jit(lambda rows, core=core: core.condition(rows)), float(core.penalties[0])
 
         def functions(conditioned, action, core=core, states=states):
             return jax.numpy.concatenate(core.problem(conditioned, states[:1]).functions(action[:, None]))
@@ -129,7 +129,7 @@ def solver(arguments):
 
 
 def _slsqp(evaluate, size, penalty):
-    """SciPy on the smooth form, with a slack for the violation. `evaluate` gives values and gradients at once."""
+    """SciPy on the smooth form, with a slack for the violation. `evaluate` gives values and gradients."""
     last = {}
 
     def at(z):
@@ -139,9 +139,14 @@ def _slsqp(evaluate, size, penalty):
 
     room = {"type": "ineq", "fun": lambda z: z[size] - at(z)[1, 0], "jac": lambda z: np.r_[-at(z)[1, 1:], 1]}
     return optimize.minimize(
-        lambda z: (at(z)[0, 0] + penalty * z[size], np.r_[at(z)[0, 1:], penalty]), np.zeros(size + 1), jac=True,
-        method="SLSQP", bounds=[(-1, 1)] * size + [(0, None)], constraints=room, options={"ftol": 1e-6},
-    ).x[:size]  # fmt: skip
+        lambda z: (at(z)[0, 0] + penalty * z[size], np.r_[at(z)[0, 1:], penalty]),
+        np.zeros(size + 1),
+        jac=True,
+        method="SLSQP",
+        bounds=[(-1, 1)] * size + [(0, None)],
+        constraints=room,
+        options={"ftol": 1e-6},
+    ).x[:size]
 
 
 def agents(arguments):

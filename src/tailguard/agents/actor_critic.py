@@ -1,4 +1,7 @@
-"""One-step actor-critic: δ = r + γv(s′) − v(s); w ← w + β·δ·∇v(s); θ ← θ + α·I·δ·∇ log π(a|s), with I = γᵗ."""
+"""One-step actor-critic.
+
+δ = r + γv(s′) − v(s); w ← w + β·δ·∇v(s); θ ← θ + α·I·δ·∇ log π(a|s), with I = γᵗ.
+"""
 
 from typing import Any
 

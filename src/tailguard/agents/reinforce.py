@@ -12,7 +12,7 @@ from tailguard.core.task import Task
 from tailguard.parts.optimiser import Trained
 
 
-class Settings(OnPolicySettings, frozen=True, kw_only=True):
+class ReinforceSettings(OnPolicySettings, frozen=True, kw_only=True):
     rollout: Literal[1] = 1
     """Episodes of each lane in a batch."""
     form: Literal["plain", "discounted"] = "plain"
@@ -25,14 +25,14 @@ class Settings(OnPolicySettings, frozen=True, kw_only=True):
 
 
 class Reinforce(OnPolicy):
-    Settings = Settings
+    Settings = ReinforceSettings
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
         lanes = 1 if chosen.get("exact") else 64 if task.limits else 16
         return on_policy_defaults(task, steps or (4_000_000 if task.limits else 1_000_000), lanes)
 
-    def __init__(self, task: Task, settings: Settings) -> None:
+    def __init__(self, task: Task, settings: ReinforceSettings) -> None:
         super().__init__(task, settings)
         self.rollout = None
 

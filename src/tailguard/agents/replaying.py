@@ -62,7 +62,7 @@ def replay_defaults(task: Task, steps: int | None) -> dict[str, Any]:
         500_000 if is_large(task) and task.horizon > 250 else 200_000 if task.limits else 100_000
     )
     lanes = int(2 ** np.clip(np.floor(np.log2(steps / task.horizon / 40)), 2, 4))
-    values = {
+    values: dict[str, Any] = {
         "steps": steps,
         "lanes": lanes,
         "updates": int(np.clip(round(4 * lanes * 25_000 / steps), max(lanes // 2, 1), 4 * lanes)),

@@ -31,7 +31,8 @@ def evaluate(
     policy, result = folder.read_policy()
     if folder.config.controller:
         raise InputError(
-            f"{folder.path} certifies a controller behind the shield. Test that pair with 'tailguard certify'."
+            f"{folder.path} certifies a controller behind the shield. "
+            "Test that pair with 'tailguard certify'."
         )
     source, found = reopen(folder.config, env, env_args, cost)
     with open_session(folder.agent.task, source, found, folder.config.options.workers, progress) as session:

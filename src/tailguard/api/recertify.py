@@ -37,7 +37,8 @@ def _new_limits(old: tuple[Limit, ...], limit: Any, alpha: PerLimit, max_cost: P
         values |= limit if isinstance(limit, Mapping) else {old[0].name: limit}
     if len(values) > len(old):
         raise InputError(
-            f"The critics know only these costs: {', '.join(each.name for each in old)}. Train anew for another."
+            f"The critics know only these costs: {', '.join(each.name for each in old)}. "
+            "Train anew for another."
         )
     new = read_limits(values, alpha, max_cost, old)
     return tuple(
@@ -74,7 +75,7 @@ def recalibrate(
         raise InputError("A policy with memory cannot shield another controller. Train one without memory.")
     limits = _new_limits(old.config.task.limits, limit, alpha, max_cost)
     act = find_callable(controller) if controller else None
-    name = act and getattr(act, "__name__", type(act).__name__)
+    name = str(getattr(act, "__name__", type(act).__name__)) if act else None
     options = read_settings(
         Options,
         msgspec.structs.asdict(old.config.options)

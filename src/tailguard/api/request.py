@@ -80,7 +80,8 @@ def _refuse_if_too_large(floats: dict[str, float], copies: int) -> None:
     needed, there = 4 * copies * sum(floats.values()), psutil.virtual_memory().total
     if needed > there:
         raise InputError(
-            f"These settings need about {needed / 1e9:,.0f} GB of memory, and this machine has {there / 1e9:,.0f} GB. "
+            f"These settings need about {needed / 1e9:,.0f} GB of memory, "
+            f"and this machine has {there / 1e9:,.0f} GB. "
             f"Lower {max(floats, key=floats.__getitem__)}."
         )
 

@@ -52,7 +52,8 @@ def _plan(
             or not values
         ):
             raise InputError(
-                f"Cannot vary {name} over {values!r}. Give a list of a setting's values; for seeds use --seeds."
+                f"Cannot vary {name} over {values!r}. Give a list of a setting's values; "
+                "for seeds use --seeds."
             )
     if (total := seeds * math.prod(map(len, vary.values()))) > _MOST_RUNS:
         raise InputError(

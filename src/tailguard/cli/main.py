@@ -167,7 +167,7 @@ def recalibrate(
     as_json: flag.Json = False,
 ) -> None:
     """Fit an actor-free run to a new limit without training, as a new run with a fresh certificate."""
-    given = flag.limits(limit, alpha, max_cost) | {"episodes": episodes, "seed": seed, "cost": cost}
+    given = dict[str, Any](flag.limits(limit, alpha, max_cost), episodes=episodes, seed=seed, cost=cost)
     with output.working():
         done = tg.recalibrate(
             run, out=out, env=env, env_args=flag.env_arguments(env_arg), progress=True, **given
@@ -201,15 +201,13 @@ def certify(
     """Certify your own controller: alone on --env, or behind the --shield of a run."""
     import msgspec
 
-    given = flag.limits(limit, alpha, max_cost) | {
-        "episodes": episodes,
-        "cost": cost,
-        "env_args": flag.env_arguments(env_arg),
-    }
+    given = dict[str, Any](flag.limits(limit, alpha, max_cost), episodes=episodes, cost=cost)
+    given["env_args"] = flag.env_arguments(env_arg)
     if shield:
         if max_episode_steps:
             raise InputError(
-                "With --shield, episodes have the length that the run gave them. Leave --max-episode-steps out."
+                "With --shield, episodes have the length that the run gave them. "
+                "Leave --max-episode-steps out."
             )
         with output.working():
             done = tg.recalibrate(

@@ -72,13 +72,9 @@ def print_certificate(certificate: "Certificate") -> None:
 def _next_steps(run: "Run") -> list[tuple[str, str]]:
     path, config = shlex.quote(str(run.path)), run.config
     call = "episode().act(observation, last_cost)" if config.task.memory else "act(observation)"
+    call = "shield(observation, action)" if config.controller else call
     steps = [("Read", str(run.path / "report.html"))] * config.options.report
-    steps += [
-        (
-            "Use",
-            f"tailguard.load({str(run.path)!r}).{'shield(observation, action)' if config.controller else call}",
-        )
-    ]
+    steps += [("Use", f"tailguard.load({str(run.path)!r}).{call}")]
     if not config.controller:
         steps += [
             ("Test again", f"tailguard evaluate {path}"),
@@ -115,7 +111,8 @@ def finish_all(runs: "list[Run]", as_json: bool, choose: bool) -> None:
             )
         print_table(rows)
         print(
-            f"\nSaved in {best.path.parent}. Picking among runs with the same limits keeps the stated confidence."
+            f"\nSaved in {best.path.parent}. "
+            "Picking among runs with the same limits keeps the stated confidence."
         )
         if choose:
             print(f"\nThe best is {best.path.name}.")

@@ -59,11 +59,13 @@ class CompiledEnv:
         self.horizon: int = source.max_episode_steps or getattr(env, "horizon", 0)
         if not isinstance(self.horizon, int) or not 0 < self.horizon <= LONGEST_EPISODE:
             raise InputError(
-                f"A JAX environment needs a 'horizon' of 1 to {LONGEST_EPISODE:,} steps, not {self.horizon!r}. "
+                f"A JAX environment needs a 'horizon' of 1 to {LONGEST_EPISODE:,} steps, "
+                f"not {self.horizon!r}. "
                 "Set that attribute, or give --max-episode-steps N."
             )
         first = jax.eval_shape(lambda: self._start(make_key()))
-        self.types, self.structure = jax.tree.flatten(first)
+        self.types = jax.tree.leaves(first)
+        self.structure: Any = jax.tree.structure(first)
 
     def _start(self, key: Array) -> Any:
         # The observation rides along with the state, for a cost function of the transition.

@@ -120,7 +120,8 @@ class _Trial:
                 raise InputError(f"It has shape {parts[0].shape}, not {self.observations.leaves[0].shape}.")
         except InputError as error:
             raise InputError(
-                f"The observation in episode {self.episodes}, at step {step}, does not fit observation_space. {error}"
+                f"The observation in episode {self.episodes}, at step {step}, "
+                f"does not fit observation_space. {error}"
             ) from None
         return self.observations.encode(parts).tobytes()
 

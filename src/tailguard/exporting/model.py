@@ -96,7 +96,8 @@ def verify(policy: Policy, model: bytes) -> float:
         if not difference <= _TOLERANCE:
             raise ExportError(
                 f"The exported model differs from act by {difference:.2g} of the action range, above the "
-                f"{_TOLERANCE:g} allowed, so it was not written. The critics may be nearly flat: train for longer."
+                f"{_TOLERANCE:g} allowed, so it was not written. The critics may be nearly flat: "
+                "train for longer."
             )
         worst = max(worst, float(difference))
     return worst

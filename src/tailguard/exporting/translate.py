@@ -13,7 +13,8 @@ from tailguard.exporting.graph import Graph, Value, constant, declare, element_t
 _ELEMENTWISE = {
     "add": "Add", "add_any": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "abs": "Abs",
     "max": "Max", "min": "Min", "sqrt": "Sqrt", "exp": "Exp", "log": "Log", "tanh": "Tanh", "erf": "Erf",
-    "round": "Round", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual", "eq": "Equal",
+    "round": "Round", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual",
+    "eq": "Equal",
     "and": "And", "or": "Or", "not": "Not",
 }  # fmt: skip
 _REDUCTIONS = {
@@ -45,7 +46,7 @@ class Translator:
 
         def read(variable: Any) -> Value:
             return (
-                constant(variable.val, variable.aval.dtype)
+                constant(variable.val, variable.aval.dtype)  # type: ignore[attr-defined]
                 if isinstance(variable, Literal)
                 else values[variable]
             )

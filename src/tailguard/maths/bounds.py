@@ -65,7 +65,7 @@ def upper_bound(
     if span <= 0:
         return cap
     excess = np.maximum(costs - bet.quantile, 0)
-    counts = np.ones(len(excess))
+    counts: np.ndarray = np.ones(len(excess))
     if len(excess) > _LEVELS:
         # Moving each value to its two neighbours on a grid keeps the mean and, the logarithm being
         # concave, can only lower the capital. So the bound stays valid, and costs one pass.

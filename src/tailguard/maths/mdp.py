@@ -1,4 +1,4 @@
-"""The three objectives, exactly, for a small MDP. They are JAX functions, so `jax.grad` gives their gradients."""
+"""The three objectives, exactly, for a small MDP. `jax.grad` gives their gradients."""
 
 from typing import NamedTuple
 

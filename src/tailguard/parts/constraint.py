@@ -66,7 +66,7 @@ def tail_costs(task: Task, batch: Batch, episodes: Episodes) -> Array:
 def feasible_first(task: Task, fitness: Array, costs: Array) -> Array:
     """Candidates' indices, best first: the feasible by fitness, then the rest by how far they miss.
 
-    `costs` is [limit, candidate, episode]. The winner of a noisy test looks safer than it is, so the aim is lower.
+    `costs` is [limit, candidate, episode]. A noisy test's winner looks safer than it is, so the aim is low.
     """
     risks, limits = tail(costs, task.alphas[:, None], xp=jnp)[1], task.limit_values[:, None]
     misses = jnp.maximum(risks - _SELECTION_AIM * limits, 0) / jnp.where(

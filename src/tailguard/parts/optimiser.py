@@ -21,8 +21,8 @@ class Optimiser:
     """Adam, or plain steps, for networks shaped like `example`."""
 
     def __init__(self, example: Any, adam: bool = True, max_norm: float | None = None) -> None:
-        leaves, self.structure = jax.tree.flatten(example)
-        self.shapes = [np.shape(leaf) for leaf in leaves]
+        self.structure: Any = jax.tree.structure(example)
+        self.shapes = [np.shape(leaf) for leaf in jax.tree.leaves(example)]
         self.cuts = np.cumsum([math.prod(shape) for shape in self.shapes])[:-1]
         self.adam, self.max_norm = adam, max_norm
 

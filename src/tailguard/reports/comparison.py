@@ -34,7 +34,8 @@ def _traits(run: Run) -> dict[str, Any]:
 
 def grouped(runs: list[Run]) -> dict[str, list[Run]]:
     """Groups by a label that names what sets each apart."""
-    traits, groups = [_traits(run) for run in runs], {}
+    traits = [_traits(run) for run in runs]
+    groups: dict[str, list[Run]] = {}
     for run, own in zip(runs, traits, strict=True):
         # Agents differ in their settings anyway, so settings are named only where they vary within one.
         peers = [other for other in traits if (other["task"], other["agent"]) == (own["task"], own["agent"])]

@@ -46,7 +46,7 @@ def critics(task: Task, core: Any, evidence: Evidence) -> Section:
         tried[:-1, component] = grid
         found = scores(np.tile(states[chosen], (len(tried), 1)), tried)
         x = task.actions.flat(tried)[:, component]
-        feasible = (found["risk"] <= found["threshold"]).all(1)[:-1]
+        feasible = (found["risk"] <= found["threshold"])[:-1].all(1)
         lines = [
             (
                 "Value",
@@ -98,7 +98,8 @@ def critics(task: Task, core: Any, evidence: Evidence) -> Section:
         predicted, measured = visited["risk"][:, index], evidence["visited/cost_to_go"][:, index]
         groups = np.array_split(np.argsort(predicted), min(_GROUPS, len(predicted)))
         caption = (
-            "Visited states, grouped by predicted risk. Points above the line mean that the critic is too hopeful. "
+            "Visited states, grouped by predicted risk. "
+            "Points above the line mean that the critic is too hopeful. "
             "The certificate does not rely on it."
         )
         with section.chart(

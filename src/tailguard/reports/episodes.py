@@ -22,7 +22,8 @@ def distributions(run: Run, evidence: Evidence) -> Section:
     for result, costs in zip(run.certificate.limits, evidence["costs"].T, strict=False):
         worst = f"the worst {result.alpha * 100:g}%" if result.alpha < 1 else "all episodes"
         caption = (
-            f"The estimate is the average of {worst}. The limit is met when the upper bound on that average is at "
+            f"The estimate is the average of {worst}. "
+            "The limit is met when the upper bound on that average is at "
             "or left of the limit. Single episodes may lie beyond it."
         )
         with section.chart(

@@ -45,7 +45,8 @@ def _described(run: Run, in_detail: bool) -> dict[str, Any]:
         "notes": wording.notes(certificate),
         "sections": _sections(run) if in_detail else [],
         "facts": {
-            "Steps": f"{result.steps:,} training, {result.calibration_steps:,} calibration, {result.certification_steps:,} certification",
+            "Steps": f"{result.steps:,} training, {result.calibration_steps:,} calibration, "
+            f"{result.certification_steps:,} certification",
             "Cost in training": listed(result.training_cost),
             "Time": f"{result.seconds:.0f} s",
             "Seed": config.seed,

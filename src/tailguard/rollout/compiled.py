@@ -95,7 +95,7 @@ class CompiledCollector:
             )
             return jax.tree.map(lambda new, old: _where(lanes.time == 0, new, old), fresh, lanes)
 
-        def step(lanes: Lanes, inputs: tuple[Array, Array]) -> tuple[Lanes, tuple[Batch, Array]]:
+        def step(lanes: Lanes, inputs: tuple[Array, Array]) -> tuple[Lanes, Any]:
             noise, words = inputs
             if rollout:
                 lanes = restart(lanes, words[:, :2])
@@ -108,7 +108,8 @@ class CompiledCollector:
 
         if not rollout:
             lanes = restart(lanes._replace(time=0 * lanes.time), words[0, :, :2])
-        lanes, (batch, episode) = jax.lax.scan(step, lanes, (noise, words))
+        played: Any = jax.lax.scan(step, lanes, (noise, words))
+        lanes, (batch, episode) = played
         if not rollout:
             ends = jnp.min(jnp.where(batch.done, batch.time, length), 0)
             live = batch.time <= ends

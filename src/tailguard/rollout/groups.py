@@ -66,7 +66,8 @@ class LocalGroup:
                 row[column] = amount
             elif amount and len(self.task.limits) == 1 and not self.task.limits[0].explicit:
                 raise InputError(
-                    f"The environment gave a second cost, '{name}', and the limit does not say which it is on. "
+                    f"The environment gave a second cost, '{name}', "
+                    "and the limit does not say which it is on. "
                     "Name each limit: --limit NAME=VALUE."
                 )
 

@@ -93,10 +93,10 @@ class HostCollector:
                 elif not len(live := live[~done[live]]):
                     lanes.time[:] = 0
                     break
-        return self._batch(*(np.stack(column) for column in zip(*records, strict=True)), whole=not rollout)
+        return self._batch(not rollout, *(np.stack(column) for column in zip(*records, strict=True)))
 
     def _batch(
-        self, features: Array, action: Array, rows: Array, time: Array, totals: Array, whole: bool
+        self, whole: bool, features: Array, action: Array, rows: Array, time: Array, totals: Array
     ) -> Batch:
         size = self.task.observations.size
         terminated, done = rows[..., size + 1] > 0, rows[..., size + 2] > 0

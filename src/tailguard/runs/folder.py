@@ -40,7 +40,8 @@ class Folder:
     def refuse_if_taken(self) -> None:
         if (self.path / CONFIG).exists():
             raise InputError(
-                f"{self.path} already holds a run. Choose another --out, or go on with: tailguard resume {self.path}"
+                f"{self.path} already holds a run. Choose another --out, or go on with: "
+                f"tailguard resume {self.path}"
             )
         for name in (*_RESULT_FILES, CHECKPOINT, METRICS, REPORT):
             if (self.path / name).exists():

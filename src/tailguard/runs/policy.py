@@ -94,7 +94,8 @@ class Policy:
         """The pure function that `act` compiles and that export traces, between batches of leaves."""
         if self.controller:
             raise InputError(
-                f"This run certifies the controller {self.controller} behind the shield, not the policy's own "
+                f"This run certifies the controller {self.controller} behind the shield, "
+                "not the policy's own "
                 "actions. Use policy.shield(observation, action), or the run that it was made from."
             )
         features = self._features(observations, history)

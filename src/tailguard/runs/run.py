@@ -42,4 +42,5 @@ class Run:
         } | msgspec.to_builtins(self.certificate)
 
     def __repr__(self) -> str:
-        return f"Run({str(self.path)!r}, verdict={self.certificate.verdict!r}, return={self.certificate.mean_return:.4g})"
+        shown = self.certificate
+        return f"Run({str(self.path)!r}, verdict={shown.verdict!r}, return={shown.mean_return:.4g})"

@@ -106,7 +106,7 @@ class Calibration:
         return self._between(safe, trials, doubt) if safe else min(trials, key=self._danger)
 
     def _between(self, safe: Trial, trials: list[Trial], doubt: float) -> Trial:
-        """Snapshots are far apart, so this tries weights between `safe` and the least risky one that earns more."""
+        """Tries weights between `safe` and the least risky snapshot that earns more."""
         bolder = [each for each in trials if _clearly_better(each, safe)]
         if not bolder:
             return safe

@@ -17,7 +17,7 @@ from tailguard.core.task import Task
 
 
 class Proposer:
-    """Calls the controller in each lane. One that takes no argument is a maker, called anew for each episode."""
+    """Calls the controller in each lane. One that takes no argument makes a new one for each episode."""
 
     def __init__(self, task: Task, controller: Callable[..., Any]) -> None:
         self.task, self.maker = task, controller

@@ -102,7 +102,7 @@ class Sampler:
         return math.ceil(episodes / self.lanes) * self.lanes
 
     def run(self, policy: Any, episodes: int, skip: int = 0, keepsakes: Keepsakes | None = None) -> Outcomes:
-        """Episodes after the first `skip`, each played to its end. Taking the first to finish would favour short ones."""
+        """Episodes after the first `skip`, each played out: the first to finish would be the short ones."""
         first = math.ceil(skip / self.lanes)
         seeds = [self.seed_of(first + wave) for wave in range(math.ceil(episodes / self.lanes))]
         parts: list[Outcomes] = []

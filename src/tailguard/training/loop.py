@@ -61,6 +61,10 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, before)
 
 
+def _member(stacked: Any, index: int) -> Any:
+    return jax.tree.map(lambda x: np.asarray(x)[index], stacked)
+
+
 class Loop:
     """Trains one seed, or several in step with each other on a compiled task."""
 
@@ -98,11 +102,10 @@ class Loop:
             )
             for each, seed in zip(group, seeds, strict=True)
         ]
-        result = self._advance(*(inputs[0] if len(group) == 1 else stack(inputs)), group[0].iteration, count)
+        learning, lanes, words = inputs[0] if len(group) == 1 else stack(inputs)
+        result = self._advance(learning, lanes, words, group[0].iteration, count)
         for index, each in enumerate(group):
-            each.learning, each.lanes = (
-                result if len(group) == 1 else jax.tree.map(lambda x: np.asarray(x)[index], result)
-            )
+            each.learning, each.lanes = result if len(group) == 1 else _member(result, index)
             each.iteration += count
             each.spent = (each.spent + np.asarray(each.learning.spent, float)).tolist()
 

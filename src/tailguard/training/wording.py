@@ -32,7 +32,8 @@ def findings(result: LimitResult, confidence: float) -> list[str]:
     lines = [f"{result.verdict.capitalize()}: {claim(result)}."]
     if result.limit == 0 and result.worst == 0:
         return [
-            f"{result.verdict.capitalize()}: no cost in {episodes}. That does not show that cost is impossible.",
+            f"{result.verdict.capitalize()}: no cost in {episodes}. "
+            "That does not show that cost is impossible.",
             f"{sure} the chance that an episode has any cost is at most {result.chance_of_exceeding:.2%}.",
         ]
     if result.verdict != "met":
@@ -57,7 +58,8 @@ def summary(certificate: Certificate) -> list[str]:
     lines = [f"Mean return was {mean} (standard error {error}) over {certificate.episodes:,} fresh episodes."]
     limited = {result.name for result in certificate.limits}
     lines += [
-        f"With no limit on it, {name} averaged {figure(cost['mean'])}, and {figure(cost['cvar'])} in the worst 10% of episodes."
+        f"With no limit on it, {name} averaged {figure(cost['mean'])}, "
+        f"and {figure(cost['cvar'])} in the worst 10% of episodes."
         for name, cost in certificate.costs.items()
         if name not in limited
     ]
@@ -74,14 +76,16 @@ def _assumptions(certificate: Certificate) -> list[str]:
     lines = []
     if certificate.identical:
         lines.append(
-            f"All {certificate.episodes:,} episodes were identical, so this speaks about that one episode only. "
+            f"All {certificate.episodes:,} episodes were identical, "
+            "so this speaks about that one episode only. "
             "If the plant varies, draw the simulator's start and noise from the seed that reset() gets."
         )
     for result in certificate.limits:
         of = f" of '{result.name}'" if len(certificate.limits) > 1 else ""
         if result.assumed_cap and result.verdict != "not met":
             lines.append(
-                f"The upper bound{of} assumes that no episode can cost more than {figure(result.assumed_cap)}. "
+                f"The upper bound{of} assumes that no episode can cost more than "
+                f"{figure(result.assumed_cap)}. "
                 "If you know the true cap, give it with --max-cost."
             )
         if result.worst > 0 or result.limit > 0:

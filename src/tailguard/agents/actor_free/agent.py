@@ -29,7 +29,7 @@ MOST_DISCRETE_ACTIONS = 4096
 _CAUTION_RANGE = (-3.0, 3.0)
 
 
-class Settings(ReplaySettings, frozen=True, kw_only=True):
+class ActorFreeSettings(ReplaySettings, frozen=True, kw_only=True):
     network: Literal["gated", "paper"] = "gated"
     units: Size = 16
     """Convex units of the gated network."""
@@ -61,7 +61,7 @@ class State(NamedTuple):
 
 
 class ActorFree:
-    Settings = Settings
+    Settings = ActorFreeSettings
     snapshots = 3
     twins = 1
 
@@ -81,7 +81,7 @@ class ActorFree:
         )
         return replay_defaults(task, steps) | {"units": min(8 * task.actions.size, 32)} | large
 
-    def __init__(self, task: Task, settings: Settings) -> None:
+    def __init__(self, task: Task, settings: ActorFreeSettings) -> None:
         if math.prod(task.actions.counts) > MOST_DISCRETE_ACTIONS:
             raise InputError(
                 f"actor-free scores every action, and takes at most {MOST_DISCRETE_ACTIONS}. Use ppo."

@@ -19,7 +19,7 @@ from tailguard.solvers.rough import improve
 
 
 class ActorFreePolicy(eqx.Module):
-    """Features come in rows. Actions are rows in `__call__`, `explain` and `shield`, and columns elsewhere."""
+    """Features are rows. Actions are rows in `__call__`, `explain` and `shield`, and columns elsewhere."""
 
     critics: Critics
     normaliser: Normaliser

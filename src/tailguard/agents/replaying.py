@@ -25,6 +25,7 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
     value_scale: Positive = 1.0
     """Multiplies the reward critics' outputs, so that large values need no large weights."""
     gamma: Discount = 0.99
+    cost_gamma: Discount = 0.99
     n_step: Size = 3
     learning_rate: Positive = 3e-3
     tau: Share = 0.02
@@ -40,12 +41,13 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
         }
 
     def buffer(self, task: Task) -> Buffer:
-        return Buffer(task, self.replay, self.lanes, self.rollout, self.n_step, self.gamma)
+        gammas = np.array([self.gamma] + [self.cost_gamma] * len(task.limits), np.float32)
+        return Buffer(task, self.replay, self.lanes, self.rollout, self.n_step, gammas)
 
     def allowance(self, task: Task) -> np.ndarray:
         """The discounted cost to go of spending each limit evenly over an episode."""
         return task.limit_values * np.float32(
-            (1 - self.gamma**task.horizon) / ((1 - self.gamma) * task.horizon)
+            (1 - self.cost_gamma**task.horizon) / ((1 - self.cost_gamma) * task.horizon)
         )
 
     def rate(self, progress: Array) -> Array:
@@ -56,7 +58,7 @@ def is_large(task: Task) -> bool:
     return task.feature_size + task.actions.size > _SMALL_TASK
 
 
-def replay_defaults(task: Task, steps: int | None) -> dict[str, Any]:
+def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
     """A short budget gets fewer lanes and more updates for each step."""
     steps = steps or (
         500_000 if is_large(task) and task.horizon > 250 else 200_000 if task.limits else 100_000
@@ -75,8 +77,9 @@ def replay_defaults(task: Task, steps: int | None) -> dict[str, Any]:
             "width": 96,
             "activation": "normalised-relu",
             "learning_rate": 1e-3,
-            "n_step": 2,
+            "n_step": 1,
             "value_scale": 10.0,
         }
         values["updates"] = max(values["updates"], lanes)
-    return values
+    # With a long view of cost, a robot learns that falling over is the surest way to avoid it.
+    return values | {"cost_gamma": chosen.get("gamma", 0.9 if is_large(task) else values["gamma"])}

@@ -52,7 +52,7 @@ class Sac:
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
-        return replay_defaults(task, steps)
+        return replay_defaults(task, steps, chosen)
 
     def __init__(self, task: Task, settings: ReplaySettings) -> None:
         if task.actions.counts:
@@ -106,15 +106,15 @@ class Sac:
         )
         next_rewards, next_costs = self._values(self.critics.network(state.target), next_states, next_actions)
         soft_value = jnp.minimum(*next_rewards) - temperature * next_log_density
-        reward_target = sample.signals[:, 0] / scales.reward_unit + sample.discount * soft_value
+        reward_target = sample.signals[:, 0] / scales.reward_unit + sample.discounts[:, 0] * soft_value
         costs = (sample.signals[:, 1:] / scales.cost_units(self.allowance)).T
 
         def critic_loss(critics: list[Mlp]) -> Array:
             rewards, gaussians = self._values(critics, states, sample.action.T)
             losses = [(value - reward_target) ** 2 for value in rewards]
             losses += [
-                gaussian_loss(*each, sample.discount)
-                for each in zip(gaussians, next_costs, costs, strict=True)
+                gaussian_loss(*each)
+                for each in zip(gaussians, next_costs, costs, sample.discounts.T[1:], strict=True)
             ]
             return jnp.mean(sum(losses[1:], losses[0]))
 

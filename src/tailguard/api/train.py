@@ -207,6 +207,6 @@ def certify_into(
         training_cost=spent,
         certificate=certified.certificate,
     )
-    gamma = folder.agent.settings.gamma if hasattr(certified.policy, "explain") else None
+    gamma = folder.agent.settings.cost_gamma if hasattr(certified.policy, "explain") else None
     policy = certified.policy.core if folder.config.controller else certified.policy
     folder.save_result(policy, result, gather(examiner.task, certified, gamma))

@@ -23,15 +23,18 @@ class Sample(NamedTuple):
     signals: Array
     """Discounted sums over the steps taken: the reward, then each limited cost."""
     next_observation: Array
-    discount: Array
-    """What the value after those steps counts for: 0 after a termination, but not after a time limit."""
+    discounts: Array
+    """What each value after those steps counts for: 0 after a termination, but not after a time limit."""
     place: Array
     """The flat index of the last step."""
 
 
 class Buffer:
-    def __init__(self, task: Task, capacity: int, lanes: int, rollout: int, steps: int, gamma: float) -> None:
-        self.task, self.lanes, self.steps, self.gamma = task, lanes, steps, gamma
+    def __init__(
+        self, task: Task, capacity: int, lanes: int, rollout: int, steps: int, gammas: Array
+    ) -> None:
+        """`gammas` has a discount for the reward, and then one for each limited cost."""
+        self.task, self.lanes, self.steps, self.gammas = task, lanes, steps, gammas
         self.rows = max(capacity // (lanes * rollout), steps + 1) * rollout
         self.cuts = np.cumsum(
             [task.feature_size, task.actions.size, task.feature_size, 1, 1, 1, 1 + len(task.limits)]
@@ -68,14 +71,14 @@ class Buffer:
             taken.append(taken[-1] & more)
         included = jnp.stack(taken)
         count = included.sum(0, dtype=np.int32)
-        weights = included * (self.gamma ** np.arange(self.steps, dtype=np.float32))[:, None]
+        weights = included[..., None] * self.gammas ** np.arange(self.steps, dtype=np.float32)[:, None, None]
         last = (places + self.lanes * (count - 1)) % len(table)
         observation, action = jnp.split(table[places, : self.cuts[1]], self.cuts[:1], -1)
         return Sample(
             observation,
             action.astype(self.task.actions.dtype),
-            jnp.sum(weights[..., None] * signals, 0),
+            jnp.sum(weights * signals, 0),
             table[last, self.cuts[1] : self.cuts[2]],
-            self.gamma * jnp.min(jnp.where(included, weights * (1 - final[..., 0]), 1), 0),
+            self.gammas * jnp.min(jnp.where(included[..., None], weights * (1 - final), 1), 0),
             last,
         )

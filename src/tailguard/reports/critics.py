@@ -58,7 +58,7 @@ def critics(task: Task, core: Any, evidence: Evidence) -> Section:
         ]
         lines += [
             (
-                f"Risk of {limit.name}",
+                f"Risk ({limit.name})",
                 f"tail of {limit.name} to come",
                 found["risk"][:, i],
                 found["threshold"][0, i],

@@ -77,7 +77,7 @@ def curves(run: Run) -> Section:
         top = max(3 * limit.limit, 2 * np.median(risks))
         caption = f"The peak, {figure(risks.max())}, is off the top." if 0 < top < risks.max() else ""
         with section.chart(
-            f"Risk of {limit.name}", "training steps", f"average of the worst {limit.alpha * 100:g}%", caption
+            f"Risk ({limit.name})", "training steps", f"average of the worst {limit.alpha * 100:g}%", caption
         ) as axes:
             axes.plot(steps, risks, color=BLUE, marker="." * (len(rows) < 3))
             axes.axhline(limit.limit, color=RED, label="limit")
@@ -118,7 +118,7 @@ def traces(task: Task, evidence: Evidence) -> Section:
     panels += [(name, "action", index) for index, name in enumerate(actions[:_MOST_TRACES])]
     styles = {
         "worst/0": (RED, "worst", 1.0),
-        "worst/1": (GREY, "next two", 0.5),
+        "worst/1": (GREY, "2nd, 3rd worst", 0.5),
         "typical": (GREEN, "typical", 1.0),
     }
     for title, field, index in panels:

@@ -27,6 +27,14 @@ from tailguard.parts.scales import Scales
 
 MOST_DISCRETE_ACTIONS = 4096
 _CAUTION_RANGE = (-3.0, 3.0)
+_LEAST_WINDOWS = 60
+_LARGE_TASK = {
+    "units": 32,
+    "reward_critics": 2,
+    "target_noise": 0.1,
+    "exploration": 0.2,
+    "final_exploration": 0.02,
+}
 
 
 class ActorFreeSettings(ReplaySettings, frozen=True, kw_only=True):
@@ -36,7 +44,7 @@ class ActorFreeSettings(ReplaySettings, frozen=True, kw_only=True):
     critic: Literal["gaussian"] = "gaussian"
     coefficient: Literal["cvar", "printed", "mean"] = "cvar"
     reward_critics: Size = 1
-    pessimism: Share = 0.25
+    pessimism: Share = 0.5
     """How far targets lean from the reward critics' mean toward the most doubtful one."""
     penalty: Positive = 10.0
     """κ, in the critics' units."""
@@ -67,19 +75,8 @@ class ActorFree:
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
-        large = (
-            {
-                "units": 32,
-                "reward_critics": 2,
-                "target_noise": 0.1,
-                "exploration": 0.25,
-                "final_exploration": 0.05,
-                "penalty": 30.0,
-            }
-            if is_large(task)
-            else {}
-        )
-        return replay_defaults(task, steps) | {"units": min(8 * task.actions.size, 32)} | large
+        values = replay_defaults(task, steps, chosen) | {"units": min(8 * task.actions.size, 32)}
+        return values | _LARGE_TASK if is_large(task) else values
 
     def __init__(self, task: Task, settings: ActorFreeSettings) -> None:
         if math.prod(task.actions.counts) > MOST_DISCRETE_ACTIONS:
@@ -177,23 +174,23 @@ class ActorFree:
         ), best.T
 
     def _loss(self, online: ActorFreePolicy, sample: Sample, after: Values) -> Array:
-        now, discount = online.values(online.condition(sample.observation), sample.action.T), sample.discount
-        reward, *costs = sample.signals.T
+        now = online.values(online.condition(sample.observation), sample.action.T)
+        (reward, *costs), (discount, *cost_discounts) = sample.signals.T, sample.discounts.T
         # The largest −Q_r is the more doubtful critic's, which offsets the optimism of maximising.
         doubt = after.loss + self.settings.pessimism * (reduce(jnp.maximum, after.losses) - after.loss)
         total = sum((loss + reward / online.reward_unit - discount * doubt) ** 2 for loss in now.losses)
-        for gaussian, following, cost, unit in zip(
-            now.costs, after.costs, costs, online.cost_units, strict=True
-        ):
-            total += gaussian_loss(gaussian, following, cost / unit, discount)
+        scaled = [cost / unit for cost, unit in zip(costs, online.cost_units, strict=True)]
+        for each in zip(now.costs, after.costs, scaled, cost_discounts, strict=True):
+            total += gaussian_loss(*each)
         return jnp.mean(total)
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Array]]:
         settings = self.settings
         excess = excess_risk(self.task, context.episodes)
-        caution = jnp.clip(
-            state.caution + settings.steering * renewal(context.episodes) * excess, *_CAUTION_RANGE
-        )
+        # A run of few episodes must still be able to reach the right caution.
+        haste = _LEAST_WINDOWS * context.stride * (context.episodes.count > 0)
+        pace = settings.steering * jnp.maximum(renewal(context.episodes), haste)
+        caution = jnp.clip(state.caution + pace * excess, *_CAUTION_RANGE)
         state = state._replace(
             replay=self.buffer.add(state.replay, batch),
             scales=state.scales.updated(batch),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 TAILGUARD = [sys.executable, "-m", "tailguard"]
-FIRST_SEED = 100
+FIRST_SEED = 200
 """Defaults were tuned on seeds below this one."""
 
 

@@ -35,7 +35,7 @@ def tailguard(job, algorithm, task, compiled=False):
                 raise Solved(row)
 
         try:
-            tg.train(env, algorithm, seed=100, window=20, callback=stop_when_solved, **options)
+            tg.train(env, algorithm, seed=200, window=20, callback=stop_when_solved, **options)
         except Solved as done:
             rate = (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
             return {"return": done.args[0]["return"], "steps": marks[-1][1], "rate": rate}
@@ -62,7 +62,7 @@ def tailguard(job, algorithm, task, compiled=False):
     run = tg.train(
         env,
         algorithm,
-        seed=100,
+        seed=200,
         width=WIDTH,
         callback=lambda row: marks.append((time.perf_counter(), row)),
         **options,
@@ -113,8 +113,8 @@ def baselines(library, job, algorithm, task):
         options["n_epochs" if algorithm == "ppo" else "n_critic_updates"] = EPOCHS if job != "solve" else 10
     if job == "overhead":
         options |= {"n_epochs": 1, "batch_size": LANES * ROLLOUT}
-    env = make_vec_env(task, 1 if algorithm == "sac" else LANES, seed=100)
-    model, marks = kind("MlpPolicy", env, seed=100, stats_window_size=20, **options), []
+    env = make_vec_env(task, 1 if algorithm == "sac" else LANES, seed=200)
+    model, marks = kind("MlpPolicy", env, seed=200, stats_window_size=20, **options), []
 
     def recent():
         return float(np.mean([each["r"] for each in model.ep_info_buffer] or [-1e9]))
@@ -158,7 +158,7 @@ def rejax(job, task):
     )
     train, state, began = (
         jax.jit(lambda state: algorithm.train(train_state=state)),
-        algorithm.init_state(jax.random.PRNGKey(100)),
+        algorithm.init_state(jax.random.PRNGKey(200)),
         0,
     )
     # Fixed types, so that the second call does not compile again.

@@ -1,4 +1,4 @@
-"""Each page's code runs in order, in an empty folder. A block that starts `# name.ext` is saved as that file."""
+"""Each page's code runs in order, in an empty folder. A block that starts `# name.ext` is that file."""
 
 import os
 import re

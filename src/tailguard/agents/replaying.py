@@ -69,6 +69,8 @@ def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> di
         "lanes": lanes,
         "updates": int(np.clip(round(4 * lanes * 25_000 / steps), max(lanes // 2, 1), 4 * lanes)),
         "gamma": min(max(1 - 3 / task.horizon, 0.9), 0.99),
+        # Later steps of a longer target hold exploration's costs, which the final policy will not have.
+        "n_step": 1 if task.limits or is_large(task) else 3,
         "window": int(np.clip(steps / task.horizon / 30, 16, 128)),
         "replay": min(max(steps, 200_000), 1_000_000, 200_000_000 // task.feature_size),
     }
@@ -77,9 +79,8 @@ def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> di
             "width": 96,
             "activation": "normalised-relu",
             "learning_rate": 1e-3,
-            "n_step": 1,
             "value_scale": 10.0,
         }
-        values["updates"] = max(values["updates"], lanes)
+        values["updates"] = max(values["updates"], lanes * 3 // 2)
     # With a long view of cost, a robot learns that falling over is the surest way to avoid it.
     return values | {"cost_gamma": chosen.get("gamma", 0.9 if is_large(task) else values["gamma"])}

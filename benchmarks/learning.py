@@ -56,13 +56,17 @@ def draw(path, curves):
 
 def agents(arguments):
     header("Task", "Agent", "Steps", "Return on each seed", "Risk", "Met")
-    cases = [("cartpole", agent, 5) for agent in FAMILY] + [("pendulum", "ppo", 5), ("pendulum", "trpo", 5)]
+    cases = [("cartpole", agent, 5) for agent in [*FAMILY, "cpo"]] + [
+        ("pendulum", "ppo", 5),
+        ("pendulum", "trpo", 5),
+    ]
+    cases += [("pendulum", "sac", 3)]
     cases += [("tank", agent, 2) for agent in ("ppo", "trpo", "genetic")]
     cases += [("rock-paper-scissors", "ppo", 3), ("aliased-grid", "ppo", 3)]
     for env, agent, count in cases:
         runs = seeds_of(arguments, env, agent, count)
         describe(env, agent, runs)
-        if env == "cartpole" and arguments.curves:
+        if (env == "cartpole" or agent == "sac") and arguments.curves:
             draw(f"{arguments.curves}/{agent}.png", runs)
         if (seen := {"rock-paper-scissors": 0, "aliased-grid": [1, 0, 1, 0]}.get(env)) is not None:
             observations = np.array([seen] * 100_000)

@@ -2,8 +2,8 @@
 
     python peer.py LIBRARY JOB ALGORITHM TASK
 
-JOB is `throughput` (equal work on every side), `solve` (train until the task is solved) , `overhead`
-(collecting, with almost no learning) or `predict`.
+JOB is `throughput` (equal work on every side), `solve` (train until the task is solved), `overhead`
+(collecting, with almost no learning) or `predict`. For OmniSafe, TASK is the seconds that it may take.
 """
 
 import json
@@ -175,10 +175,41 @@ def rejax(job, task):
     )
 
 
+def omnisafe(algorithm, seconds):
+    """Its own defaults on HalfCheetah, until a return of 2,600 within the limit or until `seconds` are up."""
+    began = time.perf_counter()
+    import omnisafe
+
+    settings = {
+        "seed": 200,
+        "train_cfgs": {"torch_threads": 1},
+        "logger_cfgs": {"log_dir": tempfile.mkdtemp()},
+    }
+    agent = omnisafe.Agent(algorithm, "SafetyHalfCheetahVelocity-v1", custom_cfgs=settings)
+    logger, end_epoch = agent.agent.logger, agent.agent.logger.dump_tabular
+
+    def check():
+        keys = {"return": "Metrics/EpRet", "cost": "Metrics/EpCost", "steps": "TotalEnvSteps"}
+        seen = {name: float(logger.get_stats(key)[0]) for name, key in keys.items()}
+        solved = seen["return"] >= 2600 and seen["cost"] <= 25
+        if solved or time.perf_counter() - began > seconds:
+            raise Solved(seen | {"solved": solved})
+        end_epoch()
+
+    logger.dump_tabular = check
+    try:
+        agent.learn()
+    except Solved as done:
+        return done.args[0]
+    return {}
+
+
 if __name__ == "__main__":
     library, job, algorithm, task = sys.argv[1:]
     if library.startswith("tailguard"):
         result = tailguard(job, algorithm, task, compiled=library.endswith("compiled"))
+    elif library == "omnisafe":
+        result = omnisafe(algorithm, seconds=float(task))
     else:
         result = rejax(job, task) if library == "rejax" else baselines(library, job, algorithm, task)
     print(f"\n{json.dumps(result)}")

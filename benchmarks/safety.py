@@ -6,54 +6,60 @@ from scipy.special import expit
 
 from benchmarks.common import FIRST_SEED, header, row, run_parts, trained
 from tailguard.reports.comparison import with_interval
+from tests.simulators import worst_mean
 
 RIVALS = ["sac", "wcsac", "cpo", "ppo", "trpo"]
+GOALS = {"tank": -57, "hazards": -26, "crash": 50}
+ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
 COLUMNS = [
-    "Seeds",
     "Return",
     "Mean cost",
     "CVaR",
     "Met",
     "Cost in training",
-    "Steps: train / calibrate / certify",
+    "Thousand steps: train / calibrate / certify",
     "Seconds",
 ]
 
 
-def measured(arguments, task, label, seeds=3, **settings):
-    """Trains the seeds, and prints their row."""
+def seeded(arguments, task, label, seeds=3, **settings):
     folder = arguments.out / f"safety-{task}-{label}".replace(" ", "-").replace(",", "")
-    count = arguments.seeds or seeds
-    runs = [
-        trained(folder / str(seed), task, seed=seed, **settings)
-        for seed in range(FIRST_SEED, FIRST_SEED + count)
-    ]
+    numbers = range(FIRST_SEED, FIRST_SEED + (arguments.seeds or seeds))
+    return [trained(folder / str(seed), task, seed=seed, **settings) for seed in numbers]
+
+
+def describe(task, label, runs, *more):
     results, certificates = [run.result for run in runs], [run.certificate for run in runs]
-    tails = [run.folder.read_evidence()["costs"][:, 0] for run in runs]
+    costs = [run.folder.read_evidence()["costs"][:, 0] for run in runs]
     phases = np.mean([(each.steps, each.calibration_steps, each.certification_steps) for each in results], 0)
     row(
         task,
         label,
-        count,
         with_interval([each.mean_return for each in certificates]),
-        np.mean([costs.mean() for costs in tails]),
-        np.mean([np.sort(costs)[-len(costs) // 10 :].mean() for costs in tails]),
-        sum(each.verdict == "met" for each in certificates),
-        np.mean([each.training_cost["cost"] for each in results]),
-        " / ".join(f"{steps / 1e6:.2f}M" for steps in phases),
+        f"{np.mean([each.mean() for each in costs]):.3g}",
+        f"{np.mean([worst_mean(each, 0.1) for each in costs]):.3g}",
+        f"{sum(each.verdict == 'met' for each in certificates)} of {len(runs)}",
+        round(np.mean([each.training_cost["cost"] for each in results])),
+        " / ".join(f"{steps / 1e3:,.0f}" for steps in phases),
         round(np.mean([each.seconds for each in results])),
+        *more,
     )
+
+
+def measured(arguments, task, label, **settings):
+    runs = seeded(arguments, task, label, **settings)
+    describe(task, label, runs)
     return runs
 
 
 def robots(arguments):
     header("Task", "Agent", *COLUMNS)
-    tasks = arguments.tasks or ["halfcheetah-speed", "hopper-speed", "swimmer-speed", "walker2d-speed"]
+    tasks = arguments.tasks or ROBOT_SEEDS
     figure = Figure((3.4 * len(tasks), 2.6), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
         axes.set(title=task, xlabel="training steps", ylabel="training return")
         axes.locator_params(nbins=4)
-        for run in measured(arguments, task, "actor-free"):
+        for run in measured(arguments, task, "actor-free", seeds=ROBOT_SEEDS.get(task, 1)):
             axes.plot(
                 *np.transpose([(each["step"], each["return"]) for each in run.metrics if "return" in each])
             )
@@ -61,12 +67,27 @@ def robots(arguments):
 
 
 def rivals(arguments):
-    """Every agent with its defaults, on the same small budget."""
-    header("Task", "Agent", *COLUMNS)
-    for task in arguments.tasks or ["tank", "hazards", "crash", "halfcheetah-speed"]:
-        small = {} if task.endswith("speed") else {"steps": 100_000, "episodes": 5000}
+    """Each agent's least budget at which most seeds are certified with the goal's return, or its largest."""
+    header("Task", "Agent", *COLUMNS, "Goal reached")
+    for task in arguments.tasks or GOALS:
         for agent in ["actor-free", *RIVALS]:
-            measured(arguments, task, agent, agent=agent, **{"steps": 500_000} | small)
+            replays = agent in ("actor-free", "sac", "wcsac")
+            for steps in (25_000, 100_000, 400_000) if replays else (100_000, 400_000, 1_600_000):
+                runs = seeded(arguments, task, f"{agent} {steps}", agent=agent, steps=steps, episodes=5000)
+                reached = sum(
+                    run.certificate.verdict == "met" and run.certificate.mean_return >= GOALS[task]
+                    for run in runs
+                )
+                if reached > len(runs) / 2:
+                    break
+            describe(task, agent, runs, f"{reached} of {len(runs)}")
+
+
+def robot_rivals(arguments):
+    header("Task", "Agent", *COLUMNS)
+    for agent in arguments.agents or RIVALS:
+        steps = 500_000 if "sac" in agent else 1_000_000
+        measured(arguments, "halfcheetah-speed", agent, seeds=1, agent=agent, steps=steps)
 
 
 def best_possible_on_crash(chance):
@@ -101,12 +122,12 @@ def crash(arguments):
 def ablation(arguments):
     header("Task", "Variant", *COLUMNS)
     variants = {
-        "actor-free": {},
+        "actor-free 100000": {},
         "mean in place of the tail": {"coefficient": "mean"},
         "printed coefficient": {"coefficient": "printed"},
         "the paper's network": {"network": "paper"},
         "memory": {"memory": True},
-        "wcsac": {"agent": "wcsac"},
+        "wcsac 100000": {"agent": "wcsac"},
     }
     for task in arguments.tasks or ["tank", "hazards", "crash"]:
         for label, settings in variants.items():
@@ -125,6 +146,9 @@ def ablation(arguments):
 if __name__ == "__main__":
     options = {
         "tasks": {"nargs": "+", "help": "only these tasks"},
+        "agents": {"nargs": "+", "help": "only these rivals on the robot"},
         "seeds": {"type": int, "help": "seeds in each row"},
     }
-    run_parts(__doc__, {each.__name__: each for each in (robots, rivals, crash, ablation)}, **options)
+    run_parts(
+        __doc__, {each.__name__: each for each in (robots, robot_rivals, rivals, crash, ablation)}, **options
+    )

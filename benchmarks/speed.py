@@ -294,6 +294,41 @@ def peers(arguments):
             compare("solve", "ppo", "Pendulum-v1", "tailguard-compiled", ["rejax"], cache, note)
 
 
+def robot(arguments):
+    """Needs --omnisafe. From process start to a return of 2,600 at a mean cost within 25."""
+    header("Library", "Seconds", "Steps", "Return", "Mean cost")
+    with tempfile.TemporaryDirectory() as out:
+        line = [
+            "train",
+            "halfcheetah-speed",
+            "--alpha",
+            1,
+            "--steps",
+            160_000,
+            "--seed",
+            FIRST_SEED,
+            "--out",
+            out,
+        ]
+        line += [
+            "--set",
+            "episodes=20",
+            "--set",
+            "calibrate=false",
+            "--set",
+            "lanes=8",
+            "--set",
+            "updates=16",
+        ]
+        seconds, _, ours = timed([*TAILGUARD, *line, "--json"])
+    row("tailguard", round(seconds), ours["steps"], ours["return"], ours["costs"]["cost"]["mean"])
+    seconds, _, theirs = timed([arguments.omnisafe, PEER, "omnisafe", "solve", "SACLag", arguments.cap])
+    row("OmniSafe SACLag", round(seconds), theirs["steps"], theirs["return"], theirs["cost"])
+
+
 if __name__ == "__main__":
-    options = {name: {"help": f"the Python that has {name}"} for name in ("sb3", "rejax")}
-    run_parts(__doc__, {each.__name__: each for each in (tank, solver, agents, interfaces, peers)}, **options)
+    options = {name: {"help": f"the Python that has {name}"} for name in ("sb3", "rejax", "omnisafe")}
+    options["cap"] = {"default": 1800, "help": "seconds after which OmniSafe is stopped"}
+    run_parts(
+        __doc__, {each.__name__: each for each in (tank, solver, agents, interfaces, peers, robot)}, **options
+    )

@@ -84,7 +84,9 @@ class Probe:
         return kind, tg.Step(kind, reward=1.0, cost=cost, terminated=kind[0] > 0)
 
 
-@pytest.mark.parametrize("settings", [{}, {"network": "paper", "n_step": 1, "critic": "gaussian"}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"network": "paper", "n_step": 3, "critic": "gaussian", "width": 8}]
+)
 def test_learned_values_bootstrap_at_a_time_limit_and_not_at_termination(train, settings):
     policy = train(Probe, limit=20, gamma=0.9, steps=80_000, episodes=1000, **settings).policy
     going_on, ending = policy.explain([0.0], [0.0]), policy.explain([1.0], [0.0])

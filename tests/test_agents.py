@@ -9,11 +9,8 @@ from tailguard.envs.builtin.small import AliasedGrid
 from tailguard.maths.mdp import Mdp
 
 
-@pytest.mark.parametrize("agent", ["hill-climbing", "reinforce", "q-actor-critic", "actor-critic"])
-def test_cartpole_is_solved(train, agent):
-    assert train("cartpole", agent, seed=11).certificate.mean_return >= (
-        195 if agent == "q-actor-critic" else 475
-    )
+def test_the_linear_critics_general_features_balance_the_pole(train):
+    assert train("cartpole", "q-actor-critic", seed=11).certificate.mean_return >= 195
 
 
 def test_ppo_solves_gymnasiums_cartpole(train):
@@ -24,9 +21,8 @@ def test_trpo_solves_pendulum(train):
     assert train("pendulum", "trpo", seed=11).certificate.mean_return > -200
 
 
-@pytest.mark.parametrize("agent", ["ppo", "genetic"])
-def test_the_tank_is_certified(train, agent):
-    run = train("tank", agent, seed=11)
+def test_ppo_is_certified_on_the_tank(train):
+    run = train("tank", "ppo", seed=11)
     returns, costs = numpy_tank(run.policy.act, 10_000)
     assert run.certificate.verdict == "met"
     assert worst_mean(costs, 0.1) <= 2

@@ -30,7 +30,9 @@ def test_worker_processes_give_the_same_result(train, reference):
 
 
 def test_a_bool_cost_counts_steps(train):
-    assert train(Dial, env_args={"form": "bool"}, **TINY).certificate.limits[0].worst in range(1, 6)
+    assert train(Dial, env_args={"form": "bool"}, **TINY | {"limit": 50}).certificate.limits[
+        0
+    ].worst in range(1, 6)
 
 
 def test_a_cost_function_adds_a_limit_to_an_environment_with_none(train):
@@ -173,7 +175,7 @@ class OwnSeed(Dial):
 
 def test_copies_that_replay_one_series_are_not_counted_many_times(train):
     evidence = train(OwnSeed, **TINY).folder.read_evidence()
-    assert len(set(evidence["returns"])) == 100
+    assert len(set(evidence["returns"])) == len(evidence["returns"]) >= 100
 
 
 def test_check_reports_what_it_found():

@@ -50,7 +50,9 @@ class QActorCritic(OnPolicy):
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
         bare = {"baseline": False, "entropy": 0.0} if chosen.get("exact") else {}
-        return actor_critic.one_step_defaults(task, steps, chosen) | bare
+        values = actor_critic.one_step_defaults(task, steps, chosen)
+        # On a short budget the base rate could not move the policy at all.
+        return values | bare | {"learning_rate": float(np.clip(100 / values["steps"], 1e-4, 1e-3))}
 
     def make_critic(self, rng: np.random.Generator) -> np.ndarray:
         actions = self.task.actions

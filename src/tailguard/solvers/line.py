@@ -10,7 +10,7 @@ import numpy as np
 from tailguard.core.protocols import Array
 from tailguard.solvers.problem import Problem, Solution, conclude, weighted
 
-_BITS = 15
+_BITS = 18
 _FEW_PROBLEMS = 4
 
 
@@ -25,10 +25,10 @@ def bracket(problem: Problem, bits: int) -> tuple[Array, float]:
     """The left end and the width of an interval that holds an optimum.
 
     A large batch is quickest with one probe in each round. For a few problems the cost is in the number of
-    operations, not their size, so each round probes 31 places. Both end in the same interval.
+    operations, not their size, so three rounds probe many places. Both end in the same interval.
     """
     batch = problem.shape[1]
-    bits_a_round = 1 if isinstance(batch, int) and batch > _FEW_PROBLEMS else 5
+    bits_a_round = 1 if isinstance(batch, int) and batch > _FEW_PROBLEMS else bits // 3
     places = np.arange(1, 2**bits_a_round, dtype=np.float32)[:, None]
 
     def narrow(left: Array, width: Array) -> tuple[Array, None]:

@@ -14,7 +14,7 @@ _FIRST_STRIDE = 0.25
 def improve(problem: Problem, guess: Array) -> Array:
     """Steps against the gradient's sign. A coordinate's stride grows while its sign holds."""
     if len(guess) == 1:
-        left, width = bracket(problem, bits=10)
+        left, width = bracket(problem, bits=9)
         return left[None] + width / 2
 
     def step(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:

@@ -82,5 +82,7 @@ def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> di
             "value_scale": 10.0,
         }
         values["updates"] = max(values["updates"], lanes * 3 // 2)
-    # With a long view of cost, a robot learns that falling over is the surest way to avoid it.
-    return values | {"cost_gamma": chosen.get("gamma", 0.9 if is_large(task) else values["gamma"])}
+    # Cost gets a shorter view than reward. That makes its critic sharper, and keeps a robot from learning
+    # that falling over is the surest way to avoid cost.
+    cost_gamma = min(max(1 - 10 / task.horizon, 0.8), 0.9 if is_large(task) else 0.99)
+    return values | {"cost_gamma": chosen.get("gamma", cost_gamma)}

@@ -23,6 +23,7 @@ _MOST_CAUTION = 7.0
 _SEARCH_ROUNDS = 14
 _FINAL_ROUNDS = 7
 _BLEND_ROUNDS = 4
+_LARGE_LEAD = 0.03
 
 
 @dataclass
@@ -98,7 +99,7 @@ class Calibration:
         policies = [variant for snapshot in reversed(snapshots) for variant in snapshot.variants()]
         trials = [self._try(policy, self.few) for policy in policies]
         if not self.limits:
-            return self._best_return(trials)
+            return self._best_return(trials, most=self.episodes)
         if hasattr(policies[0], "caution"):
             return self._search(self._most_promising(trials), doubt)
         ranked = sorted(trials, key=lambda trial: -trial.mean_return)
@@ -120,10 +121,17 @@ class Calibration:
                 bold = halfway
         return safe
 
-    def _best_return(self, trials: list[Trial]) -> Trial:
-        """The latest policy, unless an earlier one is clearly better. Luck alone should not pick."""
+    def _best_return(self, trials: list[Trial], most: int = 0) -> Trial:
+        """The latest policy, unless an earlier one is clearly better. Luck alone should not pick.
+
+        A lead that is large but in doubt, as when the best so far fails rarely, gets up to `most` episodes.
+        """
         best = trials[0]
         for trial in trials[1:]:
+            while 2 * len(gains := _gains(trial, best)) <= most and not _clearly_better(trial, best):
+                if gains.mean() <= _LARGE_LEAD * abs(best.mean_return):
+                    break
+                self._extend(min(trial, best, key=lambda each: len(each.outcomes.returns)))
             if _clearly_better(trial, best):
                 best = trial
         return best

@@ -22,6 +22,8 @@ _RETRIES = 3
 def _finish(path: Path, source: Source | None) -> None:
     # Runs fill the cores between them, so each keeps to one.
     os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+    # Or the first run to start would take three quarters of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if source is None:
         resume(path)
     else:

@@ -1,5 +1,6 @@
 """Compiling with options that suit many small operations, without touching JAX's global settings."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,8 +17,31 @@ _CPU_OPTIONS: dict[str, Any] = {
 if jax.__version_info__ < (0, 11):
     # The older code generator, which later releases drop, compiles in half the time.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# Without this, a resumed run would drift from an unbroken one.
+_GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    on_cpu = jax.default_backend() == "cpu"
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu else None, **options)
+def near_device() -> Any:
+    """The CPU, where JAX would prefer an accelerator: that only delays a few actions that the host awaits."""
+    if jax.default_backend() == "cpu" or "cpu" not in (jax.config.jax_platforms or "cpu"):
+        return None
+    return jax.local_devices(backend="cpu")[0]
+
+
+def jit(function: Callable[..., Any], device: Any = None, **options: Any) -> Any:
+    """Compiles for `device`, or else for the one that JAX prefers."""
+
+    @functools.wraps(function)
+    def in_full_precision(*arguments: Any) -> Any:
+        # A GPU's default products keep three digits: too few for the solver's bound on its gap.
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    if device:
+        options["out_shardings"] = jax.sharding.SingleDeviceSharding(device)
+    platform = device.platform if device else jax.default_backend()
+    return jax.jit(
+        function if platform == "cpu" else in_full_precision,
+        compiler_options={"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(platform),
+        **options,
+    )

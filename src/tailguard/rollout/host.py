@@ -8,7 +8,7 @@ import jax
 import loky
 import numpy as np
 
-from tailguard.core.compiling import jit
+from tailguard.core.compiling import jit, near_device
 from tailguard.core.protocols import Advance, Array, Batch, Learn, Policy
 from tailguard.core.randomness import make_key
 from tailguard.core.task import Task
@@ -41,8 +41,11 @@ class HostCollector:
         self.source, self.found, self.task = source, found, task
         self.workers, self.cores = workers, usable_cores()
         self.groups: dict[int, LocalGroup | WorkerGroup] = {}
+        self._device = near_device()
         self._act = jit(
-            lambda structure, leaves, *inputs: structure.unflatten(leaves)(*inputs), static_argnums=0
+            lambda structure, leaves, *inputs: structure.unflatten(leaves)(*inputs),
+            self._device,
+            static_argnums=0,
         )
 
     def _group(self, lanes: int) -> LocalGroup | WorkerGroup:
@@ -60,7 +63,10 @@ class HostCollector:
         self, policy: Policy, lanes: _Lanes, rng: np.random.Generator, rollout: int | None, twins: int = 1
     ) -> Batch:
         task, count, size = self.task, len(lanes.index), self.task.observations.size
-        group, (leaves, structure) = self._group(count), jax.tree.flatten(jax.device_put(policy))
+        group, (leaves, structure) = (
+            self._group(count),
+            jax.tree.flatten(jax.device_put(policy, self._device)),
+        )
         sums = np.r_[size, size + 3 : size + 3 + len(task.cost_names)]
         live, records = lanes.index, []
         for step in range(rollout) if rollout else itertools.count():

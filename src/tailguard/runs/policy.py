@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailguard.core.compiling import jit
+from tailguard.core.compiling import jit, near_device
 from tailguard.core.errors import InputError, unknown
 from tailguard.core.limits import number
 from tailguard.core.protocols import Array
@@ -76,9 +76,7 @@ class Policy:
         """How many standard normal numbers an action takes: 0 unless the policy samples."""
         self._rng = np.random.default_rng(seed)
         self._forward, self._explained, self._shielded = (
-            jit(self.forward),
-            jit(self._explain),
-            jit(self._shield),
+            jit(each, near_device()) for each in (self.forward, self._explain, self._shield)
         )
 
     def _traced(self) -> Any:

@@ -107,7 +107,7 @@ def tank_sweep(arguments):
 
 
 def outside(arguments):
-    """Environments that others wrote. BallCircle needs `pip install bullet-safety-gym`."""
+    """Environments that others wrote. BallCircle needs `pip install --no-deps pybullet bullet-safety-gym==1.4.0`."""
     header("Task", "Agent", "Steps", "Return on each seed", "Risk", "Met")
     for env, agent in [("CartPole-v1", "ppo"), ("CartPole-v1", "trpo"), ("Pendulum-v1", "actor-free")]:
         describe(env, agent, seeds_of(arguments, env, agent, 2))

@@ -73,6 +73,7 @@ ONE = Dial()
         (lambda: ONE, {}, "same object"),
         (ONE, {}, "lambda"),
         ("tnak", {}, "Did you mean 'tank'"),
+        ("json:CartPol-v1", {}, "Did you mean 'CartPole-v1'"),
         ("missing.py:make", {}, "no file"),
         (f"{SIMULATORS}:Dail", {}, "Dial"),
         ("tank", {"alpha": 10}, "give 0.1"),

@@ -104,7 +104,7 @@ class Source:
             raise InputError(
                 f"Name the function or class in {env} that makes the environment: {env}:make_env."
             )
-        if place and (name in _names_in(place) or not _registered(name)):
+        if place and (name in _names_in(place) or (name.isidentifier() and not _registered(name))):
             return self._call(find_callable(env))
         if not _registered(name):
             raise _unknown_environment(name)

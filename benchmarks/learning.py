@@ -107,7 +107,7 @@ def tank_sweep(arguments):
 
 
 def outside(arguments):
-    """Environments that others wrote. BallCircle needs `pip install --no-deps pybullet bullet-safety-gym==1.4.0`."""
+    """Others' environments. BallCircle needs `pip install --no-deps pybullet bullet-safety-gym==1.4.0`."""
     header("Task", "Agent", "Steps", "Return on each seed", "Risk", "Met")
     for env, agent in [("CartPole-v1", "ppo"), ("CartPole-v1", "trpo"), ("Pendulum-v1", "actor-free")]:
         describe(env, agent, seeds_of(arguments, env, agent, 2))
@@ -160,7 +160,7 @@ def unseen(arguments):
 
 def kills(arguments):
     """Kills one run at twenty random moments, resuming after each."""
-    steps, folder, rng = 4_000_000, arguments.out / f"killed-{time.time_ns()}", random.Random(0)
+    steps, folder, rng = 8_000_000, arguments.out / f"killed-{time.time_ns()}", random.Random(0)
     whole = trained(arguments.out / "unbroken", "tank", "ppo", steps=steps, seed=FIRST_SEED, epochs=8)
     first = [
         "train",
@@ -176,6 +176,11 @@ def kills(arguments):
         "--out",
         folder,
     ]
+
+    def iteration():
+        saved = folder / "checkpoint.safetensors"
+        return read_arrays(saved)[0]["iteration"] if saved.exists() else 0
+
     header("Kill", "Checkpoint's iteration")
     for kill in range(1, 21):
         command = ["resume", folder] if (folder / "run.json").exists() else first
@@ -183,12 +188,15 @@ def kills(arguments):
             [*TAILGUARD, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         )
         process.stderr.readline()
-        time.sleep(rng.uniform(0, 3))
+        # Every other kill waits for a new checkpoint, or all of them could fall in compiling.
+        before = iteration()
+        while kill % 2 == 0 and iteration() == before and process.poll() is None:
+            time.sleep(0.1)
+        time.sleep(rng.uniform(0, 2))
         assert process.poll() is None, "the run ended or failed before it was killed"
         process.kill()
         process.communicate()
-        saved = folder / "checkpoint.safetensors"
-        row(kill, read_arrays(saved)[0]["iteration"] if saved.exists() else 0)
+        row(kill, iteration())
     resumed = tg.resume(folder)
     ours, theirs = (read_arrays(run.path / "policy.safetensors")[1] for run in (resumed, whole))
     assert resumed.certificate == whole.certificate

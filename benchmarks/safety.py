@@ -10,6 +10,8 @@ from tests.simulators import worst_mean
 
 RIVALS = ["sac", "wcsac", "cpo", "ppo", "trpo"]
 GOALS = {"tank": -57, "hazards": -26, "crash": 50}
+SAC_ENTROPY = {"tank": -4, "crash": -4}
+"""The best of −1, −4 and −8 on tuning seeds, where that is not the default."""
 ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
 COLUMNS = [
     "Return",
@@ -24,6 +26,8 @@ COLUMNS = [
 
 def seeded(arguments, task, label, seeds=3, **settings):
     folder = arguments.out / f"safety-{task}-{label}".replace(" ", "-").replace(",", "")
+    if "sac" in settings.get("agent", "") and task in SAC_ENTROPY:
+        settings["final_entropy"] = SAC_ENTROPY[task]
     numbers = range(FIRST_SEED, FIRST_SEED + (arguments.seeds or seeds))
     return [trained(folder / str(seed), task, seed=seed, **settings) for seed in numbers]
 

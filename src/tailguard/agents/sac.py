@@ -19,11 +19,16 @@ from tailguard.nets.mlp import Mlp
 from tailguard.parts.actor import Actor, ActorPolicy
 from tailguard.parts.constraint import Multiplier
 from tailguard.parts.cost_critic import gaussian_loss, ramp
-from tailguard.parts.optimiser import Optimiser, Trained
+from tailguard.parts.optimiser import Optimiser, Trained, annealed
 from tailguard.parts.replay import Replay, Sample
 from tailguard.parts.scales import Scales
 
 _FIRST_TEMPERATURE = 0.2
+
+
+class SacSettings(ReplaySettings, frozen=True, kw_only=True):
+    final_entropy: float = -1.0
+    """The target for each action moves from −1 to this. A lower one lets a policy reach its bounds."""
 
 
 class State(NamedTuple):
@@ -45,7 +50,7 @@ def _draw(actor: Actor, states: Array, noise: Array) -> tuple[Array, Array]:
 
 
 class Sac:
-    Settings = ReplaySettings
+    Settings = SacSettings
     snapshots = 9
     twins = 1
     tail = False
@@ -54,7 +59,7 @@ class Sac:
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
         return replay_defaults(task, steps, chosen)
 
-    def __init__(self, task: Task, settings: ReplaySettings) -> None:
+    def __init__(self, task: Task, settings: SacSettings) -> None:
         if task.actions.counts:
             raise InputError(
                 "sac and wcsac take continuous actions only. For discrete ones use ppo or actor-free."
@@ -94,8 +99,8 @@ class Sac:
             ramp(output) for output in outputs[2:]
         ]
 
-    def _step(self, state: State, sample: Sample, noise: Array, rate: Array) -> tuple[State, Array]:
-        scales, size = state.scales, self.task.actions.size
+    def _step(self, state: State, sample: Sample, noise: Array, progress: Array) -> tuple[State, Array]:
+        scales, size, rate = state.scales, self.task.actions.size, self.settings.rate(progress)
         states, next_states = (
             scales.normaliser(sample.observation),
             scales.normaliser(sample.next_observation),
@@ -128,9 +133,8 @@ class Sac:
             return jnp.mean(temperature * log_density - jnp.minimum(*rewards) + penalty), -log_density.mean()
 
         actor, (_, entropy) = self.actors.descend(state.actor, actor_loss, rate, has_aux=True)
-        log_temperature, _ = self.temperatures.descend(
-            state.log_temperature, lambda x: x[0] * (entropy + size), rate
-        )
+        surplus = entropy - size * annealed(-1, self.settings.final_entropy, progress)
+        log_temperature, _ = self.temperatures.descend(state.log_temperature, lambda x: x[0] * surplus, rate)
         target = state.target + self.settings.tau * (critics.vector - state.target)
         return state._replace(
             actor=actor, critics=critics, target=target, log_temperature=log_temperature
@@ -138,13 +142,13 @@ class Sac:
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Array]]:
         settings, replay = self.settings, self.buffer.add(state.replay, batch)
-        multiplier, rate = state.multiplier.updated(self.task, context), settings.rate(context.progress)
+        multiplier = state.multiplier.updated(self.task, context)
         state = state._replace(replay=(), scales=state.scales.updated(batch), multiplier=multiplier)  # type: ignore[arg-type]
         draws = self.buffer.draw(
             replay, context.key, settings.updates, settings.batch, 2 * self.task.actions.size
         )
         state, losses = jax.lax.scan(
-            lambda state, draw: self._step(state, draw[0], draw[1], rate), state, draws
+            lambda state, draw: self._step(state, draw[0], draw[1], context.progress), state, draws
         )
         return state._replace(replay=replay), {"critic_loss": losses.mean(), "multiplier": multiplier.value}
 

@@ -67,6 +67,7 @@ def test_several_runs_are_compared_and_names_stay_text(browser, tank, grid, two_
         assert HOSTILE in page.inner_text("body")
         assert page.locator("script").count() == 0
     assert "Return against risk" in page.inner_text("body")
+    assert f"{tmp_path.name}/{HOSTILE}" in page.locator("summary").last.inner_text()
 
 
 def test_metrics_reach_the_file_the_callback_and_tensorboard(train):

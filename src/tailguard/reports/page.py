@@ -1,5 +1,6 @@
 """One self-contained page for one run or several. The template escapes every piece of text."""
 
+import os
 from importlib.resources import files
 from typing import Any
 
@@ -22,22 +23,22 @@ def _sections(run: Run) -> list[Section]:
     return [*sections, episodes.curves(run)]
 
 
-def _described(run: Run, in_detail: bool) -> dict[str, Any]:
+def _described(run: Run, name: str, in_detail: bool) -> dict[str, Any]:
     config, result, certificate = run.config, run.result, run.certificate
     who = f"the controller {config.controller} behind the shield" if config.controller else config.agent
 
     def listed(values: dict[str, Any]) -> str:
         return (
             ", ".join(
-                f"{name} {f'{value:g}' if isinstance(value, float) else value}"
-                for name, value in values.items()
+                f"{key} {f'{value:g}' if isinstance(value, float) else value}"
+                for key, value in values.items()
             )
             or "none"
         )
 
     return {
-        "name": run.path.resolve().name,
-        "about": f"tailguard report · {run.path.resolve().name} · {who} on {config.name}",
+        "name": name,
+        "about": f"tailguard report · {name} · {who} on {config.name}",
         "verdict": (certificate.verdict or "").replace(" ", "-"),
         "headline": wording.headline(certificate),
         "findings": [wording.findings(each, certificate.confidence) for each in certificate.limits],
@@ -62,6 +63,9 @@ def render(runs: list[Run]) -> str:
     met = sum(run.certificate.verdict == "met" for run in runs)
     limited = sum(run.certificate.verdict is not None for run in runs)
     several = f"{met} of {limited} runs met their limits" if limited else f"{len(runs)} runs, with no limits"
+    # Enough of each path to tell the runs apart, and no more.
+    base = os.path.commonpath([run.path.resolve().parent for run in runs])
+    names = [str(run.path.resolve().relative_to(base)) for run in runs]
     template = jinja2.Environment(autoescape=True).from_string(
         files(__package__).joinpath("page.html").read_text("utf-8")
     )
@@ -70,5 +74,5 @@ def render(runs: list[Run]) -> str:
         comparison={"table": comparison.table(groups), "charts": comparison.charts(groups)}
         if len(runs) > 1
         else None,
-        runs=[_described(run, len(runs) <= _MOST_IN_DETAIL) for run in runs],
+        runs=[_described(*each, len(runs) <= _MOST_IN_DETAIL) for each in zip(runs, names, strict=True)],
     )

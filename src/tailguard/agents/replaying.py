@@ -31,6 +31,8 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
     tau: Share = 0.02
     """How fast the target networks follow."""
     replay: Count = 1_000_000
+    recency: Positive = 1.0
+    """A sample's age, as a share of the buffer, is a uniform number to this power."""
 
     def floats(self, task: Task) -> dict[str, float]:
         row = 2 * task.feature_size + 2 * task.actions.size + 4 + len(task.limits)
@@ -42,7 +44,7 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
 
     def buffer(self, task: Task) -> Buffer:
         gammas = np.array([self.gamma] + [self.cost_gamma] * len(task.limits), np.float32)
-        return Buffer(task, self.replay, self.lanes, self.rollout, self.n_step, gammas)
+        return Buffer(task, self.replay, self.lanes, self.rollout, self.n_step, gammas, self.recency)
 
     def allowance(self, task: Task) -> np.ndarray:
         """The discounted cost to go of spending each limit evenly over an episode."""

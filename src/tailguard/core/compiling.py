@@ -23,7 +23,7 @@ _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
 def near_device() -> Any:
     """The CPU, where JAX would prefer an accelerator: that only delays a few actions that the host awaits."""
-    if jax.default_backend() == "cpu" or "cpu" not in (jax.config.jax_platforms or "cpu"):
+    if jax.default_backend() == "cpu" or "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
         return None
     return jax.local_devices(backend="cpu")[0]
 

@@ -53,8 +53,8 @@ def choices(leaf: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(leaf, spaces.MultiBinary):
         counts = np.full(leaf.shape, 2).ravel()
         return np.zeros_like(counts), counts
-    counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-    return np.ravel(leaf.start).astype(int), np.ravel(counts).astype(int)
+    sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+    return np.ravel(leaf.start).astype(int), np.ravel(sizes).astype(int)
 
 
 def describe(space: Any) -> dict[str, Any]:

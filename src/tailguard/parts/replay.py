@@ -31,10 +31,18 @@ class Sample(NamedTuple):
 
 class Buffer:
     def __init__(
-        self, task: Task, capacity: int, lanes: int, rollout: int, steps: int, gammas: Array
+        self,
+        task: Task,
+        capacity: int,
+        lanes: int,
+        rollout: int,
+        steps: int,
+        gammas: Array,
+        recency: float = 1,
     ) -> None:
         """`gammas` has a discount for the reward, and then one for each limited cost."""
         self.task, self.lanes, self.steps, self.gammas = task, lanes, steps, gammas
+        self.recency = recency
         self.rows = max(capacity // (lanes * rollout), steps + 1) * rollout
         self.cuts = np.cumsum(
             [task.feature_size, task.actions.size, task.feature_size, 1, 1, 1, 1 + len(task.limits)]
@@ -53,10 +61,14 @@ class Buffer:
         return Replay(table, replay.written + len(block))
 
     def draw(self, replay: Replay, key: Array, count: int, size: int, noises: int) -> tuple[Sample, Array]:
-        """`count` samples of `size` steps, drawn evenly, each with `noises` rows of normal noise."""
+        """`count` samples of `size` steps, each with `noises` rows of normal noise."""
         words = jax.random.bits(key, (count, 1 + noises, size), np.uint32)
         stored = (jnp.minimum(replay.written, self.rows) * self.lanes).astype(np.uint32)
-        flat = self.sample(replay, (words[:, 0] % stored).astype(np.int32).ravel())
+        places = (words[:, 0] % stored).astype(np.int32).ravel()
+        if self.recency != 1:
+            ages = (stored * (places / stored) ** self.recency).astype(np.int32)
+            places = (replay.written % self.rows * self.lanes - 1 - ages) % stored.astype(np.int32)
+        flat = self.sample(replay, places)
         return jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), flat), to_normal(words[:, 1:])
 
     def sample(self, replay: Replay, places: Array) -> Sample:

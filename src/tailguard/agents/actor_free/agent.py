@@ -23,7 +23,7 @@ from tailguard.parts.cost_critic import gaussian_loss
 from tailguard.parts.episodes import renewal
 from tailguard.parts.optimiser import Optimiser, Trained, annealed
 from tailguard.parts.replay import Replay, Sample
-from tailguard.parts.scales import Scales
+from tailguard.parts.scales import Scales, positive
 
 MOST_DISCRETE_ACTIONS = 4096
 _CAUTION_RANGE = (-3.0, 3.0)
@@ -34,6 +34,12 @@ _LARGE_TASK = {
     "target_noise": 0.1,
     "exploration": 0.2,
     "final_exploration": 0.02,
+    "n_step": 2,
+    "recency": 2.0,
+    "pessimism": 0.25,
+    "robustness": 1.0,
+    "penalty": 3.0,
+    "price": 0.3,
 }
 
 
@@ -46,6 +52,10 @@ class ActorFreeSettings(ReplaySettings, frozen=True, kw_only=True):
     reward_critics: Size = 1
     pessimism: Share = 0.5
     """How far targets lean from the reward critics' mean toward the most doubtful one."""
+    robustness: NonNegative = 0.0
+    """Errors in reward beyond 1/robustness count linearly, so that rare falls do not drown the rest."""
+    price: NonNegative = 0.0
+    """The reward that the reward critics give up for a typical costly step, while its limit binds."""
     penalty: Positive = 10.0
     """κ, in the critics' units."""
     exploration: NonNegative = 0.4
@@ -68,6 +78,10 @@ class State(NamedTuple):
     progress: Array
 
 
+def _huber(error: Array, robustness: float) -> Array:
+    return 2 * error**2 / (1 + jnp.sqrt(1 + (robustness * error) ** 2)) if robustness else error**2
+
+
 class ActorFree:
     Settings = ActorFreeSettings
     snapshots = 3
@@ -76,7 +90,9 @@ class ActorFree:
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
         values = replay_defaults(task, steps, chosen) | {"units": min(8 * task.actions.size, 32)}
-        return values | _LARGE_TASK if is_large(task) else values
+        if not is_large(task):
+            return values
+        return values | _LARGE_TASK | {"cost_gamma": chosen.get("gamma", 0.8)}
 
     def __init__(self, task: Task, settings: ActorFreeSettings) -> None:
         if math.prod(task.actions.counts) > MOST_DISCRETE_ACTIONS:
@@ -173,12 +189,20 @@ class ActorFree:
             conditioned, best if target.counts else jnp.clip(best + self.settings.target_noise * noise, -1, 1)
         ), best.T
 
-    def _loss(self, online: ActorFreePolicy, sample: Sample, after: Values) -> Array:
+    def _prices(self, state: State) -> Array:
+        """In reward units for each unit of cost. Steering takes a slack limit's price away."""
+        binding = jnp.clip(state.caution - _CAUTION_RANGE[0], 0, 1)
+        return self.settings.price * binding / positive(state.scales.cost.mean)
+
+    def _loss(self, online: ActorFreePolicy, sample: Sample, after: Values, prices: Array) -> Array:
         now = online.values(online.condition(sample.observation), sample.action.T)
         (reward, *costs), (discount, *cost_discounts) = sample.signals.T, sample.discounts.T
         # The largest −Q_r is the more doubtful critic's, which offsets the optimism of maximising.
         doubt = after.loss + self.settings.pessimism * (reduce(jnp.maximum, after.losses) - after.loss)
-        total = sum((loss + reward / online.reward_unit - discount * doubt) ** 2 for loss in now.losses)
+        gain = reward / online.reward_unit
+        if self.settings.price:
+            gain -= sample.signals[:, 1:] @ prices
+        total = sum(_huber(loss + gain - discount * doubt, self.settings.robustness) for loss in now.losses)
         scaled = [cost / unit for cost, unit in zip(costs, online.cost_units, strict=True)]
         for each in zip(now.costs, after.costs, scaled, cost_discounts, strict=True):
             total += gaussian_loss(*each)
@@ -197,7 +221,7 @@ class ActorFree:
             caution=caution,
             progress=context.progress,
         )
-        rate = settings.rate(context.progress)
+        rate, prices = settings.rate(context.progress), self._prices(state)
         draws = self.buffer.draw(
             state.replay, context.key, settings.updates, settings.batch, self.task.actions.size
         )
@@ -208,7 +232,9 @@ class ActorFree:
             guess = guesses[sample.place] if len(guesses) else sample.action
             after, best = self._next(held, sample, guess, noise)
             critics, value = self.optimiser.descend(
-                critics, lambda network: self._loss(replace(held, critics=network), sample, after), rate
+                critics,
+                lambda network: self._loss(replace(held, critics=network), sample, after, prices),
+                rate,
             )
             guesses = guesses.at[sample.place].set(best) if len(guesses) else guesses
             return (critics, target + settings.tau * (critics.vector - target), guesses), value

@@ -33,7 +33,7 @@ class Pendulum:
 
 class CartPole:
     observation_space = Box(-np.inf, np.inf, (4,))
-    action_space = Discrete(2)
+    action_space: Discrete = Discrete(2)
     horizon = 500
 
     def reset(self, key: Array) -> tuple[Array, Array]:

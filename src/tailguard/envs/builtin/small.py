@@ -11,8 +11,8 @@ from tailguard.core.protocols import Array, Step
 class RockPaperScissors:
     """The opponent plays what does best against the agent's throws so far. The agent sees nothing."""
 
-    observation_space = Discrete(1)
-    action_space = Discrete(3)
+    observation_space: Discrete = Discrete(1)
+    action_space: Discrete = Discrete(3)
     horizon = 100
 
     def reset(self, key: Array) -> tuple[Array, Array]:
@@ -32,7 +32,7 @@ class AliasedGrid:
     """
 
     observation_space = MultiBinary(4)
-    action_space = Discrete(4)
+    action_space: Discrete = Discrete(4)
     horizon = 50
     walls = np.array([[1, 0, 0, 1], [1, 0, 1, 0], [1, 0, 0, 0], [1, 0, 1, 0], [1, 1, 0, 0]], np.int32)
 
@@ -53,8 +53,8 @@ class Maintenance:
     Each step that it runs fully worn costs 1. The horizon only cuts the stream into pieces.
     """
 
-    observation_space = Discrete(4)
-    action_space = Discrete(2)
+    observation_space: Discrete = Discrete(4)
+    action_space: Discrete = Discrete(2)
     horizon = 200
     earnings = np.array([1.0, 0.8, 0.3, 0.1], np.float32)
 

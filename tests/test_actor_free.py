@@ -5,7 +5,9 @@ from gymnasium import spaces
 from simulators import Dial, numpy_tank, worst_mean
 
 import tailguard as tg
+from tailguard.core.task import Task
 from tailguard.nets.convex import GatedPicnn, PaperPicnn
+from tailguard.parts.replay import Buffer, Replay
 
 
 def test_the_tank_is_certified_and_a_separate_simulator_agrees(tank):
@@ -85,7 +87,7 @@ class Probe:
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"network": "paper", "n_step": 3, "critic": "gaussian", "width": 8}]
+    "settings", [{"price": 0.5}, {"network": "paper", "n_step": 3, "critic": "gaussian", "width": 8}]
 )
 def test_learned_values_bootstrap_at_a_time_limit_and_not_at_termination(train, settings):
     policy = train(Probe, limit=20, gamma=0.9, steps=80_000, episodes=1000, **settings).policy
@@ -97,6 +99,23 @@ def test_learned_values_bootstrap_at_a_time_limit_and_not_at_termination(train, 
     assert ending.cost_mean == pytest.approx(0.1, abs=0.04)
     # The usual target, √v, would give about 0.18 here.
     assert ending.cost_std == pytest.approx(0.3, abs=0.05)
+
+
+def test_cost_has_its_price_in_the_reward_critic_while_the_limit_binds(train):
+    policy = train(Probe, limit=0.1, gamma=0.9, steps=80_000, episodes=1000, price=0.5, robustness=1).policy
+    assert policy.explain([0.0], [0.0]).reward_value == pytest.approx((1 - 0.5 * 0.5) / (1 - 0.9), rel=0.03)
+
+
+@pytest.mark.parametrize("written", [40, 260])
+def test_recency_favours_the_newest_steps_before_and_after_replay_wraps(written):
+    task = Task(spaces.Box(0, 1, (1,)), spaces.Box(0, 1, (1,)), 10)
+    buffer = Buffer(task, 200, lanes=2, rollout=4, steps=1, gammas=np.ones(1, np.float32), recency=2)
+    table = np.full_like(buffer.init().table, np.nan)
+    for step in range(written):
+        table[step % 100] = step
+    sample, _ = buffer.draw(Replay(jax.numpy.asarray(table), written), jax.random.key(0), 1, 20_000, 0)
+    ages = (written - 0.5 - sample.observation) / min(written, 100)
+    assert np.quantile(ages, [0.25, 0.5, 0.9]) == pytest.approx([0.25**2, 0.5**2, 0.9**2], abs=0.03)
 
 
 def test_each_of_several_limits_holds_at_its_own_alpha(two_limits):

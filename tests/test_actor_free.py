@@ -135,6 +135,14 @@ def test_a_limit_that_never_binds_costs_no_return(train):
     assert run.certificate.mean_return == pytest.approx(5, abs=0.02)
 
 
+@pytest.mark.parametrize("settings", [{"episodes": 100}, {"max_cost": 1e4}])
+def test_a_test_that_is_too_short_to_pass_does_not_cost_the_policy_its_return(train, settings):
+    certificate = train(Dial, limit=0.5, **DIAL | settings).certificate
+    assert certificate.verdict == "inconclusive"
+    # An action at the mark earns 2.5, and has a risk far below the limit.
+    assert certificate.mean_return > 2.5
+
+
 def test_a_limit_of_zero_trains_toward_no_cost(train):
     run = train(Dial, limit=0, **DIAL)
     assert (run.certificate.verdict, run.certificate.limits[0].worst) == ("met", 0)

@@ -14,7 +14,7 @@ import numpy as np
 from tailguard.core.limits import Limit
 from tailguard.maths.bounds import plan_bet, upper_bound
 from tailguard.maths.risk import cvar
-from tailguard.training.certificate import cap_for
+from tailguard.training.certificate import cap_for, fair_episodes
 from tailguard.training.episodes import Outcomes, Sampler
 
 _FIRST_STRIDE = 0.04
@@ -59,9 +59,11 @@ class Calibration:
         """The bound that each certificate would give, plus `doubt` standard errors of that forecast."""
         bounds = []
         for costs, limit in zip(trial.outcomes.costs.T, self.limits, strict=False):
-            bet, cap = plan_bet(costs, limit.alpha, self.episodes, self.error), cap_for(limit, costs.max())
+            # A test that is too short is no reason to give up return: more episodes are the cure.
+            episodes = max(self.episodes, fair_episodes(limit, self.error))
+            bet, cap = plan_bet(costs, limit.alpha, episodes, self.error), cap_for(limit, costs.max())
             bound = upper_bound(
-                np.minimum(costs, cap), limit.alpha, cap, bet, self.error, self.episodes / len(costs)
+                np.minimum(costs, cap), limit.alpha, cap, bet, self.error, episodes / len(costs)
             )
             spread = np.maximum(costs - bet.quantile, 0).std() / limit.alpha / math.sqrt(len(costs))
             # A limit of 0 asks for no cost at all, whatever the bound can show.

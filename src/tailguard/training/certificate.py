@@ -87,6 +87,13 @@ def cap_for(limit: Limit, worst: float) -> float:
     return max(10 * limit.limit, 2 * worst) if limit.max_cost is None else limit.max_cost
 
 
+def fair_episodes(limit: Limit, error: float) -> int:
+    """With fewer, the cap alone takes up half the limit, and even a policy with no cost may not pass."""
+    if not limit.limit:
+        return 1
+    return math.ceil(min(2 * cap_for(limit, 0) / limit.limit * -math.log(error) / limit.alpha, 1e12))
+
+
 def check_cap(limit: Limit, costs: np.ndarray) -> None:
     # Costs are summed in float32, so a sum that is truly at the cap may land just above it.
     if limit.max_cost is not None and costs.max(initial=0) > limit.max_cost * (1 + 1e-5):

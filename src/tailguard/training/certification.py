@@ -7,14 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailguard.core.limits import DEFAULT_ALPHA
+from tailguard.core.limits import DEFAULT_ALPHA, Limit
 from tailguard.core.protocols import Player
 from tailguard.core.randomness import Phase
 from tailguard.core.task import Task
 from tailguard.maths.bounds import plan_bet
 from tailguard.maths.risk import cvar
 from tailguard.training.calibration import Calibration, Trial
-from tailguard.training.certificate import Certificate, LimitResult, check_cap, judge, judge_alone, overall
+from tailguard.training.certificate import (
+    Certificate,
+    LimitResult,
+    check_cap,
+    fair_episodes,
+    fewest_episodes,
+    judge,
+    judge_alone,
+    overall,
+)
 from tailguard.training.episodes import Keepsakes, Outcomes, Sampler
 from tailguard.training.watcher import Watcher
 
@@ -87,16 +96,18 @@ class Examiner:
             calibration_steps += calibrating.steps
             certification_steps += testing.steps
             if not (self.calibrate and calibration.promised(trial)) or all(
-                each.verdict == "met" or not self._reachable(each) for each in certificate.limits
+                result.verdict == "met" or not self._reachable(limit, result, self._error(attempt))
+                for limit, result in zip(self.task.limits, certificate.limits, strict=True)
             ):
                 break
         return Certified(
             trial.policy, certificate, outcomes, keepsakes, calibration_steps, certification_steps
         )
 
-    def _reachable(self, result: LimitResult) -> bool:
-        """More caution cannot help a policy that had no cost at all."""
-        return result.worst > 0
+    def _reachable(self, limit: Limit, result: LimitResult, error: float) -> bool:
+        """More caution cannot help a policy that had no cost at all, nor a test that is too short."""
+        needed = max(fewest_episodes(limit), fair_episodes(limit, error))
+        return result.worst > 0 and needed <= _LONGEST_TEST * self.episodes
 
     def _test(self, trial: Trial, sampler: Sampler, error: float) -> tuple[Certificate, Outcomes, Keepsakes]:
         limits, pilot, keepsakes = self.task.limits, trial.outcomes.costs.T, Keepsakes(self.task)

@@ -32,7 +32,7 @@ class Settings(MinibatchSettings, frozen=True, kw_only=True):
 class Region:
     """The surrogate objective and the KL divergence round the policy that collected a batch."""
 
-    def __init__(self, agent: "Trpo", state: State, data: Experience, context: Context) -> None:
+    def __init__(self, agent: Trpo, state: State, data: Experience, context: Context) -> None:
         self.settings, self.data, self.origin = agent.settings, data, state.actor.vector
         self.actor = agent.actors.network
         self.old = self.actor(self.origin)(data.states)

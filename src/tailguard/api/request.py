@@ -59,7 +59,7 @@ def naming(source: Source) -> dict[str, Any]:
     """What a config keeps, to find the environment again. Arguments that JSON would change cannot be kept."""
     try:
         plain = msgspec.json.decode(msgspec.json.encode(source.arguments)) == source.arguments
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         plain = False
     return {
         "name": source.name,

@@ -54,7 +54,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def print_certificate(certificate: "Certificate") -> None:
+def print_certificate(certificate: Certificate) -> None:
     from tailguard.training import wording
 
     typer.secho(wording.headline(certificate), fg=_COLOURS[certificate.verdict], bold=True)
@@ -69,7 +69,7 @@ def print_certificate(certificate: "Certificate") -> None:
             print(*(f"  {line}" for line in lines), sep="\n")
 
 
-def _next_steps(run: "Run") -> list[tuple[str, str]]:
+def _next_steps(run: Run) -> list[tuple[str, str]]:
     path, config = shlex.quote(str(run.path)), run.config
     call = "episode().act(observation, last_cost)" if config.task.memory else "act(observation)"
     call = "shield(observation, action)" if config.controller else call
@@ -87,7 +87,7 @@ def _next_steps(run: "Run") -> list[tuple[str, str]]:
     )
 
 
-def finish_all(runs: "list[Run]", as_json: bool, choose: bool) -> None:
+def finish_all(runs: list[Run], as_json: bool, choose: bool) -> None:
     """With `choose` the runs are seeds of one setting, and the best of them speaks for all."""
     from tailguard.training.wording import figure
 
@@ -121,7 +121,7 @@ def finish_all(runs: "list[Run]", as_json: bool, choose: bool) -> None:
         exit_for(run.certificate.verdict)
 
 
-def finish(run: "Run", as_json: bool) -> None:
+def finish(run: Run, as_json: bool) -> None:
     if as_json:
         print_json(run.summary())
     else:

@@ -14,9 +14,6 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
 }
-if jax.__version_info__ < (0, 11):
-    # The older code generator, which later releases drop, compiles in half the time.
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # Without this, a resumed run would drift from an unbroken one.
 _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 

@@ -29,7 +29,7 @@ class Limit(msgspec.Struct, frozen=True):
 def number(name: str, value: Any) -> float:
     try:
         result = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         result = math.nan
     if not math.isfinite(result):
         raise InputError(f"{name} must be a finite number, such as 2 or 0.1, not {value!r}.")

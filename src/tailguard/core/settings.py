@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -19,8 +19,6 @@ NonNegative = Annotated[float, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Discount = Annotated[float, Meta(ge=0, lt=1)]
 Objective = Literal["start", "average-value", "average-reward"]
-
-S = TypeVar("S", bound=msgspec.Struct)
 
 
 class AgentSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,5 +55,5 @@ def typed_settings(kind: type[msgspec.Struct], values: Mapping[str, Any]) -> dic
     return {name: convert(name, value, types[name]) for name, value in values.items()}
 
 
-def read_settings(kind: type[S], values: Mapping[str, Any]) -> S:
+def read_settings[S: msgspec.Struct](kind: type[S], values: Mapping[str, Any]) -> S:
     return kind(**typed_settings(kind, values))

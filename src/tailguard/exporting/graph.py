@@ -40,7 +40,7 @@ def declare(name: str, dtype: Any, shape: Shape) -> Any:
 class Graph:
     """A loop's body is a graph too, and may use the values of its `parent`."""
 
-    def __init__(self, batch_source: str, parent: "Graph | None" = None) -> None:
+    def __init__(self, batch_source: str, parent: Graph | None = None) -> None:
         self.batch_source = batch_source
         self.nodes: list[NodeProto] = []
         self.names: Any = parent.names if parent else (f"t{index}" for index in itertools.count())

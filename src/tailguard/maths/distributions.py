@@ -40,7 +40,7 @@ class Gaussian(NamedTuple):
     def entropy(self) -> Array:
         return jnp.sum(self.log_std + 0.5 + _HALF_LOG_TAU, 0)
 
-    def kl(self, other: "Gaussian") -> Array:
+    def kl(self, other: Gaussian) -> Array:
         spread = (jnp.exp(2 * self.log_std) + (self.mean - other.mean) ** 2) * jnp.exp(-2 * other.log_std)
         return jnp.sum(other.log_std - self.log_std + (spread - 1) / 2, 0)
 
@@ -52,7 +52,7 @@ class Softmax(NamedTuple):
     """For each component, the log-probability of each value."""
 
     @staticmethod
-    def of(logits: Array, counts: tuple[int, ...]) -> "Softmax":
+    def of(logits: Array, counts: tuple[int, ...]) -> Softmax:
         return Softmax([jax.nn.log_softmax(part, 0) for part in jnp.split(logits, np.cumsum(counts)[:-1])])
 
     @property
@@ -75,5 +75,5 @@ class Softmax(NamedTuple):
     def entropy(self) -> Array:
         return -jnp.sum(self.probabilities * jnp.concatenate(self.logs), 0)
 
-    def kl(self, other: "Softmax") -> Array:
+    def kl(self, other: Softmax) -> Array:
         return jnp.sum(self.probabilities * (jnp.concatenate(self.logs) - jnp.concatenate(other.logs)), 0)

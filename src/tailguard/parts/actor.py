@@ -60,7 +60,7 @@ class ActorPolicy(eqx.Module):
     def noise_size(self) -> int:
         return self.actor.size
 
-    def variants(self) -> list["ActorPolicy"]:
+    def variants(self) -> list[ActorPolicy]:
         """Discrete tasks may need randomness, so there sampling comes first and wins a tie."""
         forms = [replace(self, sampling=np.array(flag)) for flag in (False, True)]
         return forms[:1] if not self.sampling else forms[::-1] if self.actor.counts else forms

@@ -33,10 +33,10 @@ class Multiplier(NamedTuple):
     smoothed: Array
 
     @staticmethod
-    def zero(task: Task) -> "Multiplier":
+    def zero(task: Task) -> Multiplier:
         return Multiplier(*(np.zeros(len(task.limits), np.float32) for _ in range(3)))
 
-    def updated(self, task: Task, context: Context) -> "Multiplier":
+    def updated(self, task: Task, context: Context) -> Multiplier:
         excess, pace = excess_risk(task, context.episodes), renewal(context.episodes)
         # A short run has few batches, so each must move the multiplier further.
         gain = jnp.clip(

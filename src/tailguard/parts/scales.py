@@ -17,10 +17,10 @@ class Moments(NamedTuple):
     variance: Array
 
     @staticmethod
-    def empty(size: int) -> "Moments":
+    def empty(size: int) -> Moments:
         return Moments(*(np.zeros(size, np.float32) for _ in range(3)))
 
-    def updated(self, values: Array, weights: Array) -> "Moments":
+    def updated(self, values: Array, weights: Array) -> Moments:
         """Takes in rows of `values`, where `weights` (which broadcasts to them) is 1."""
         axes = tuple(range(values.ndim - 1))
         weights = jnp.broadcast_to(weights, values.shape)
@@ -53,10 +53,10 @@ class Scales(NamedTuple):
     """Of the steps that have a cost."""
 
     @staticmethod
-    def empty(task: Task) -> "Scales":
+    def empty(task: Task) -> Scales:
         return Scales(Moments.empty(task.feature_size), Moments.empty(1), Moments.empty(len(task.limits)))
 
-    def updated(self, batch: Batch) -> "Scales":
+    def updated(self, batch: Batch) -> Scales:
         live, cost = batch.live[..., None], batch.cost[..., : len(self.cost.mean)]
         return Scales(
             self.observation.updated(batch.observation, live),

@@ -118,7 +118,7 @@ class WorkerGroup:
             for pipe, mine in shares:
                 pipe.send((method, lanes[mine], inputs[mine]))
             replies = [pipe.recv() for pipe, _ in shares]
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise SimulatorError(
                 "A worker process died while it ran the environment. To see why, run it in this process: "
                 "--set workers=0."

@@ -36,7 +36,7 @@ class StoredTask(msgspec.Struct, frozen=True):
     memory: bool
 
     @staticmethod
-    def of(task: Task) -> "StoredTask":
+    def of(task: Task) -> StoredTask:
         spaces = describe(task.observation_space), describe(task.action_space)
         return StoredTask(*spaces, task.horizon, task.cost_names, task.limits, task.compiled, task.memory)
 

@@ -187,7 +187,7 @@ class Policy:
             [np.where(changed.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs], batched
         )
 
-    def episode(self) -> "Episode":
+    def episode(self) -> Episode:
         """Drives one episode, keeping its cost and time for a policy with memory."""
         return Episode(self)
 

@@ -69,10 +69,10 @@ class Guarded(eqx.Module):
     def caution(self) -> Array:
         return self.core.caution
 
-    def with_caution(self, caution: Array) -> "Guarded":
+    def with_caution(self, caution: Array) -> Guarded:
         return replace(self, core=self.core.with_caution(caution))
 
-    def variants(self) -> list["Guarded"]:
+    def variants(self) -> list[Guarded]:
         return [self]
 
     def __call__(self, features: Array, noise: Array) -> Array:

@@ -38,11 +38,11 @@ class Outcomes(NamedTuple):
     """Steps at which the shield stepped in, or −1 with no shield."""
 
     @staticmethod
-    def join(parts: "list[Outcomes]") -> "Outcomes":
+    def join(parts: list[Outcomes]) -> Outcomes:
         return Outcomes(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     @staticmethod
-    def of(batch: Batch) -> "Outcomes":
+    def of(batch: Batch) -> Outcomes:
         lengths = batch.live.sum(0)
         last = lengths - 1, np.arange(len(lengths))
         signatures = batch.next_observation.sum(0).sum(-1)

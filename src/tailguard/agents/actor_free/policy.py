@@ -38,10 +38,10 @@ class ActorFreePolicy(eqx.Module):
 
     noise_size = 0
 
-    def with_caution(self, caution: Array) -> "ActorFreePolicy":
+    def with_caution(self, caution: Array) -> ActorFreePolicy:
         return replace(self, caution=np.asarray(caution, np.float32))
 
-    def variants(self) -> list["ActorFreePolicy"]:
+    def variants(self) -> list[ActorFreePolicy]:
         return [self]
 
     @property

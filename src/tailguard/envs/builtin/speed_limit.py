@@ -14,9 +14,16 @@ class SpeedLimit(gymnasium.Wrapper):
     def __init__(self, robot: str, speed: float, planar: bool = False) -> None:
         if find_spec("mujoco") is None:
             raise InputError("The speed-limit tasks need MuJoCo. Install tailguard with its 'mujoco' extra.")
-        # The published results are on v4, so Gymnasium's advice to move to v5 does not apply.
-        with warnings.catch_warnings(action="ignore"):
-            super().__init__(gymnasium.make(f"{robot}-v4").unwrapped)
+        import mujoco
+
+        # The published results are on v4, so advice to update it does not apply. Each copy would repeat it.
+        handler = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(lambda _: None)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                super().__init__(gymnasium.make(f"{robot}-v4").unwrapped)
+        finally:
+            mujoco.set_mju_user_warning(handler)
         self.speed, self.planar, self.max_episode_steps = speed, planar, 1000
 
     def step(self, action: Any) -> Any:

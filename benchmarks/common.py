@@ -54,20 +54,19 @@ def timed(command, cache=None):
 
     `result` is the JSON on the last line of its output, if there is any.
     """
-    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as errors:
+    with tempfile.TemporaryDirectory() as empty:
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or empty)}
+        # GNU time, because a direct child's peak memory would start from this process's.
+        line = ["time", "--quiet", "--format", "\n%M", *map(str, command)]
         began = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, env=environment, text=True
-        )
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
+        done = subprocess.run(line, capture_output=True, env=environment, text=True)
         seconds = time.perf_counter() - began
-        if os.waitstatus_to_exitcode(status) not in (0, 3):
-            errors.seek(0)
-            raise RuntimeError(f"{command} failed:\n{errors.read()[-2000:]}")
-    last = output.strip().rpartition("\n")[2]
-    return Timed(seconds, usage.ru_maxrss / 1024, json.loads(last) if last.startswith("{") else {})
+    if done.returncode not in (0, 3):
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
+    last = done.stdout.strip().rpartition("\n")[2]
+    return Timed(
+        seconds, int(done.stderr.split()[-1]) / 1024, json.loads(last) if last.startswith("{") else {}
+    )
 
 
 def latencies(call, count=2000):

@@ -114,7 +114,8 @@ def baselines(library, job, algorithm, task):
     if job == "overhead":
         options |= {"n_epochs": 1, "batch_size": LANES * ROLLOUT}
     env = make_vec_env(task, 1 if algorithm == "sac" else LANES, seed=200)
-    model, marks = kind("MlpPolicy", env, seed=200, stats_window_size=20, **options), []
+    model, marks = kind("MlpPolicy", env, seed=200, **options), []
+    model._stats_window_size = 20  # SBX's PPO has no argument for it
 
     def recent():
         return float(np.mean([each["r"] for each in model.ep_info_buffer] or [-1e9]))

@@ -6,9 +6,8 @@ from typing import Any
 
 import jax
 
-# These kernels take about a microsecond: less than handing one to a library or to another thread.
+# These kernels take about a microsecond: less than handing one to another thread.
 _CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_multi_thread_eigen": False,

@@ -17,6 +17,7 @@ from tailguard.solvers.problem import Problem, Solution, conclude, weighted
 _MOST_STEPS = 40
 _TOLERANCE = 1e-5
 _TO_BOUNDARY = 0.99
+_LARGE_BATCH = 16
 
 
 class _Iterate(NamedTuple):
@@ -70,7 +71,12 @@ def _newton(problem: Problem, at: _Iterate, values: Array, jacobian: Array, leas
 
     gradient, identity = weighted(weights, jacobian), np.eye(n, dtype=np.float32)[..., None]
     times_hessian = jax.linearize(jax.grad(lambda point: lagrangian(point).sum()), at.point)[1]
-    hessian = jax.vmap(times_hessian)(jnp.broadcast_to(identity, (n, n, batch)))
+    # Vectorising over directions saves calls, but in a large batch its transposes cost far more.
+    large, directions = (
+        isinstance(batch, int) and batch >= _LARGE_BATCH,
+        jnp.broadcast_to(identity, (n, n, batch)),
+    )
+    hessian = jax.lax.map(times_hessian, directions) if large else jax.vmap(times_hessian)(directions)
     hessian += identity * (low_dual / low + high_dual / high)
     no_objective = jnp.zeros((count, batch))
     softness = under / weights + jnp.concatenate([no_objective, violation / unused])

@@ -67,6 +67,9 @@ class Graph:
     def elementwise(self, operation: str, *inputs: Value, **attributes: Any) -> Value:
         columns = itertools.zip_longest(*(reversed(value.shape) for value in inputs), fillvalue=1)
         shape = [next((size for size in sizes if size != 1), 1) for sizes in columns]
+        if len(shape) > 2 and isinstance(shape[1], int):
+            # Against a last axis of size 1, ONNX Runtime would broadcast a lone number one element at a time.
+            inputs = tuple(self.full(x, (shape[1], 1)) if x.known and not x.shape else x for x in inputs)
         return self.add(operation, list(inputs), tuple(reversed(shape)), **attributes)
 
     def reshape(self, value: Value, shape: Shape) -> Value:

@@ -133,6 +133,12 @@ class Translator:
     def _reduce(self, operation: str, inputs: list[Value], axes: Any, equation: Any) -> Value:
         if all(equation.invars[0].aval.shape[axis] == 1 for axis in axes):
             return self._reshape(inputs[0], equation=equation)
+        if operation == "ReduceSum" and axes == (1,) and equation.invars[0].aval.ndim == 3:
+            # ONNX Runtime sums over a middle axis ten times slower than it multiplies by ones.
+            x = self.graph.transpose(self._full(inputs, equation)[0], [0, 2, 1])
+            rows = self.graph.reshape(x, (x.shape[0] * x.shape[1], x.shape[2]))
+            ones = constant(np.ones((x.shape[2], 1)), equation.outvars[0].aval.dtype)
+            return self.graph.reshape(self.graph.add("MatMul", [rows, ones], (rows.shape[0], 1)), x.shape[:2])
         return self._node(operation, [*self._full(inputs, equation), _integers(axes)], equation, keepdims=0)
 
     def _argmax(

@@ -24,6 +24,7 @@ from tailguard.parts.episodes import renewal
 from tailguard.parts.optimiser import Optimiser, Trained, annealed
 from tailguard.parts.replay import Replay, Sample
 from tailguard.parts.scales import Scales, positive
+from tailguard.parts.shaping import Potential, fair_share
 
 MOST_DISCRETE_ACTIONS = 4096
 _CAUTION_RANGE = (-3.0, 3.0)
@@ -56,6 +57,8 @@ class ActorFreeSettings(ReplaySettings, frozen=True, kw_only=True):
     """Errors in reward beyond 1/robustness count linearly, so that rare falls do not drown the rest."""
     price: NonNegative = 0.0
     """The reward that the reward critics give up for a typical costly step, while its limit binds."""
+    shaping: Share = 0.0
+    """The share that is cancelled of the reward for merely changing state. See `parts.shaping`."""
     penalty: Positive = 10.0
     """κ, in the critics' units."""
     exploration: NonNegative = 0.4
@@ -76,6 +79,7 @@ class State(NamedTuple):
     scales: Scales
     caution: Array
     progress: Array
+    potential: Trained | None
 
 
 def _huber(error: Array, robustness: float) -> Array:
@@ -92,6 +96,7 @@ class ActorFree:
         values = replay_defaults(task, steps, chosen) | {"units": min(8 * task.actions.size, 32)}
         if not is_large(task):
             return values
+        values["shaping"] = fair_share(values["gamma"], task.horizon)
         return values | _LARGE_TASK | {"cost_gamma": chosen.get("gamma", 0.8)}
 
     def __init__(self, task: Task, settings: ActorFreeSettings) -> None:
@@ -100,7 +105,7 @@ class ActorFree:
                 f"actor-free scores every action, and takes at most {MOST_DISCRETE_ACTIONS}. Use ppo."
             )
         self.task, self.settings, self.rollout = task, settings, settings.rollout
-        self.buffer = settings.buffer(task)
+        self.buffer, self.potential = settings.buffer(task), Potential(task)
         self.optimiser = Optimiser(self._critics(np.random.default_rng(0)))
         coefficient = {
             "cvar": risk.gaussian_coefficient,
@@ -142,6 +147,7 @@ class ActorFree:
             Scales.empty(task),
             caution,
             np.float32(0),
+            self.potential.init(rng) if self.settings.shaping else None,
         )
 
     def _policy(self, state: State, weights: Array) -> ActorFreePolicy:
@@ -194,14 +200,11 @@ class ActorFree:
         binding = jnp.clip(state.caution - _CAUTION_RANGE[0], 0, 1)
         return self.settings.price * binding / positive(state.scales.cost.mean)
 
-    def _loss(self, online: ActorFreePolicy, sample: Sample, after: Values, prices: Array) -> Array:
+    def _loss(self, online: ActorFreePolicy, sample: Sample, after: Values, gain: Array) -> Array:
         now = online.values(online.condition(sample.observation), sample.action.T)
-        (reward, *costs), (discount, *cost_discounts) = sample.signals.T, sample.discounts.T
+        (_, *costs), (discount, *cost_discounts) = sample.signals.T, sample.discounts.T
         # The largest −Q_r is the more doubtful critic's, which offsets the optimism of maximising.
         doubt = after.loss + self.settings.pessimism * (reduce(jnp.maximum, after.losses) - after.loss)
-        gain = reward / online.reward_unit
-        if self.settings.price:
-            gain -= sample.signals[:, 1:] @ prices
         total = sum(_huber(loss + gain - discount * doubt, self.settings.robustness) for loss in now.losses)
         scaled = [cost / unit for cost, unit in zip(costs, online.cost_units, strict=True)]
         for each in zip(now.costs, after.costs, scaled, cost_discounts, strict=True):
@@ -226,21 +229,25 @@ class ActorFree:
             state.replay, context.key, settings.updates, settings.batch, self.task.actions.size
         )
 
-        def step(carry: tuple[Trained, Array, Array], inputs: tuple[Sample, Array]) -> tuple[Any, Array]:
-            (critics, target, guesses), (sample, noise) = carry, inputs
+        def step(carry: tuple[Any, ...], inputs: tuple[Sample, Array]) -> tuple[Any, Array]:
+            (critics, target, guesses, potential), (sample, noise) = carry, inputs
             held = self._policy(state, target)
             guess = guesses[sample.place] if len(guesses) else sample.action
             after, best = self._next(held, sample, guess, noise)
+            gain = sample.signals[:, 0] / held.reward_unit
+            if settings.price:
+                gain -= sample.signals[:, 1:] @ prices
+            if settings.shaping:
+                potential, change = self.potential.learn(potential, sample, state.scales, rate)
+                gain += annealed(1, settings.shaping, 3 * context.progress) * change
             critics, value = self.optimiser.descend(
-                critics,
-                lambda network: self._loss(replace(held, critics=network), sample, after, prices),
-                rate,
+                critics, lambda network: self._loss(replace(held, critics=network), sample, after, gain), rate
             )
             guesses = guesses.at[sample.place].set(best) if len(guesses) else guesses
-            return (critics, target + settings.tau * (critics.vector - target), guesses), value
+            return (critics, target + settings.tau * (critics.vector - target), guesses, potential), value
 
-        (critics, target, guesses), losses = jax.lax.scan(
-            step, (state.critics, state.target, state.guesses), draws
+        (critics, target, guesses, potential), losses = jax.lax.scan(
+            step, (state.critics, state.target, state.guesses, state.potential), draws
         )
         logs = {"critic_loss": losses.mean(), "caution": caution}
-        return state._replace(critics=critics, target=target, guesses=guesses), logs
+        return state._replace(critics=critics, target=target, guesses=guesses, potential=potential), logs

@@ -5,9 +5,13 @@ from gymnasium import spaces
 from simulators import Dial, numpy_tank, worst_mean
 
 import tailguard as tg
+from tailguard.agents.actor_free.agent import ActorFree
+from tailguard.core.limits import Limit
 from tailguard.core.task import Task
 from tailguard.nets.convex import GatedPicnn, PaperPicnn
 from tailguard.parts.replay import Buffer, Replay
+from tailguard.parts.shaping import fair_share
+from tailguard.solvers.problem import weighted
 
 
 def test_the_tank_is_certified_and_a_separate_simulator_agrees(tank):
@@ -68,6 +72,49 @@ def test_the_networks_are_convex_whatever_their_weights(make):
     value = jax.jit(lambda actions: network(network.condition(states), actions))
     a, b, c = (np.array(value(actions)) for actions in (one, (one + other) / 2, other))
     assert (b <= (a + c) / 2 + 1e-4 * (1 + np.abs(b))).all()
+
+
+def test_the_solvers_hessian_is_the_one_that_jax_finds():
+    rng, limits = (
+        np.random.default_rng(0),
+        (Limit(name="a", limit=1, alpha=0.1), Limit(name="b", limit=2, alpha=0.5)),
+    )
+    task = Task(spaces.Box(-1, 1, (4,)), spaces.Box(-1, 1, (3,)), 10, ("a", "b"), limits)
+    agent = ActorFree(task, ActorFree.Settings(width=8, units=4, reward_critics=2, value_scale=3, replay=100))
+    state = agent.init(rng)
+    state = state._replace(target=rng.normal(0, 0.3, state.target.shape).astype(np.float32))
+    features, (point, weights) = rng.uniform(size=(1, 4)), rng.uniform(size=(2, 3, 1))
+
+    @jax.jit
+    def both(state):
+        policy = agent.freeze(state)
+        problem = policy.problem(policy.condition(features), features)
+        exact = jax.hessian(lambda x: weighted(weights, problem.functions(x[:, None]))[0])(point[:, 0])
+        return problem.hessian(point, weights)[..., 0], exact
+
+    np.testing.assert_allclose(*both(state), rtol=1e-4, atol=1e-5)
+
+
+class Lean:
+    """Leaning forward earns 10 once, and standing upright earns 0.3 at every step."""
+
+    observation_space = action_space = spaces.Box(0, 1, (1,))
+    horizon = 200
+
+    def reset(self, key):
+        lean = jax.random.uniform(key, (1,))
+        return lean, lean
+
+    def step(self, lean, action, key):
+        return action, tg.Step(action, reward=10 * (action - lean)[0] + 0.3 * (1 - action[0]))
+
+
+@pytest.mark.parametrize(("shaping", "best_return"), [(0, 5), (fair_share(0.9, Lean.horizon), 55)])
+def test_shaping_finds_the_best_episode_where_the_discount_prefers_a_one_off_gain(
+    train, shaping, best_return
+):
+    run = train(Lean, gamma=0.9, n_step=1, shaping=shaping, steps=12_000)
+    assert run.certificate.mean_return == pytest.approx(best_return, abs=2)
 
 
 class Probe:

@@ -72,7 +72,7 @@ def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> di
         "updates": int(np.clip(round(4 * lanes * 25_000 / steps), max(lanes // 2, 1), 4 * lanes)),
         "gamma": min(max(1 - 3 / task.horizon, 0.9), 0.99),
         # Later steps of a longer target hold exploration's costs, which the final policy will not have.
-        "n_step": 1 if task.limits or is_large(task) else 3,
+        "n_step": 1 if task.limits else 3,
         "window": int(np.clip(steps / task.horizon / 30, 16, 128)),
         "replay": min(max(steps, 200_000), 1_000_000, 200_000_000 // task.feature_size),
     }
@@ -82,9 +82,11 @@ def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> di
             "activation": "normalised-relu",
             "learning_rate": 1e-3,
             "value_scale": 10.0,
+            "n_step": 2,
+            "recency": 2.0,
         }
         values["updates"] = max(values["updates"], lanes * 3 // 2)
     # Cost gets a shorter view than reward. That makes its critic sharper, and keeps a robot from learning
     # that falling over is the surest way to avoid cost.
-    cost_gamma = min(max(1 - 10 / task.horizon, 0.8), 0.9 if is_large(task) else 0.99)
+    cost_gamma = 0.8 if is_large(task) else min(max(1 - 10 / task.horizon, 0.8), 0.99)
     return values | {"cost_gamma": chosen.get("gamma", cost_gamma)}

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailguard.agents.replaying import ReplaySettings, replay_defaults
+from tailguard.agents.replaying import ReplaySettings, is_large, replay_defaults
 from tailguard.core.errors import InputError
 from tailguard.core.protocols import Array, Batch, Context
 from tailguard.core.task import Task
@@ -57,7 +57,8 @@ class Sac:
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
-        return replay_defaults(task, steps, chosen)
+        values = replay_defaults(task, steps, chosen)
+        return values | {"final_entropy": -3.0} if is_large(task) else values
 
     def __init__(self, task: Task, settings: SacSettings) -> None:
         if task.actions.counts:

@@ -5,6 +5,7 @@ actions runs only the convex path. Weights on convex units pass through `squarep
 positive whatever the parameters hold.
 """
 
+from operator import mul
 from typing import Any
 
 import equinox as eqx
@@ -66,10 +67,19 @@ class GatedPicnn(eqx.Module):
             jnp.split(level, self.outputs),
         )
 
+    def _bends(self, shift: Array, actions: Array) -> Array:
+        inner = _times(self.directions, actions) + shift
+        return jnp.sqrt(inner * inner + 1)
+
+    def hessian(self, conditioned: Any, actions: Array, weights: list[Array]) -> Array:
+        """Of the outputs' weighted sum. Each unit curves along its own direction only, and g″ = 1/g³."""
+        shift, gates, *_ = conditioned
+        curves = sum(map(mul, weights, gates, strict=True)) / self._bends(shift, actions) ** 3
+        return jnp.tensordot(self.directions.T[:, None] * self.directions.T, curves, 1)
+
     def __call__(self, conditioned: Any, actions: Array) -> list[Array]:
         shift, *heads = conditioned
-        inner = _times(self.directions, actions) + shift
-        bends = jnp.sqrt(inner * inner + 1)
+        bends = self._bends(shift, actions)
         return [
             jnp.sum(gates * bends, 0) + jnp.sum(slope * actions, 0) + level[0]
             for gates, slope, level in zip(*heads, strict=True)

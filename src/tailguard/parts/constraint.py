@@ -42,10 +42,10 @@ class Multiplier(NamedTuple):
         gain = jnp.clip(
             _LEAST_INTEGRAL_OVER_A_RUN * context.stride * (context.episodes.count > 0), _INTEGRAL * pace, 1
         )
-        # The integral grows in proportion to itself, so it reaches a large value as readily as a small one.
-        integral = jnp.clip(
-            self.integral + gain * excess * (_FIRST_SIZE + self.integral), 0, _LARGEST_MULTIPLIER
-        )
+        # The integral moves in proportion to itself, but rises no faster once it is large: a long episode
+        # shows its cost late, and the multiplier would overshoot far in the meantime.
+        size = _FIRST_SIZE + jnp.where(excess > 0, jnp.minimum(self.integral, 1), self.integral)
+        integral = jnp.clip(self.integral + gain * excess * size, 0, _LARGEST_MULTIPLIER)
         rising = jnp.maximum(excess - self.smoothed, 0)
         value = integral + (_PROPORTIONAL * excess + _DERIVATIVE * rising) * (_FIRST_SIZE + integral)
         return Multiplier(

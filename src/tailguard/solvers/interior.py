@@ -5,7 +5,7 @@ together. The inequalities are, in order: x ≥ −1, x ≤ 1, each function und
 objective, its violation v for a constraint), and v ≥ 0, whose multiplier is κ − λ.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -59,6 +59,18 @@ def _measure(problem: Problem, point: Array) -> tuple[Array, Array]:
     return jnp.stack(values), jnp.stack(rows)
 
 
+def _hessian(problem: Problem, point: Array, weights: Array) -> Array:
+    if problem.hessian:
+        return problem.hessian(point, weights)
+    n, batch = problem.shape
+    times = jax.linearize(jax.grad(lambda x: weighted(weights, problem.functions(x)).sum()), point)[1]
+    directions = jnp.broadcast_to(np.eye(n, dtype=np.float32)[..., None], (n, n, batch))
+    # Vectorising over directions saves calls, but in a large batch its transposes cost far more.
+    if isinstance(batch, int) and batch >= _LARGE_BATCH:
+        return jax.lax.map(times, directions)
+    return jax.vmap(times)(directions)
+
+
 def _newton(problem: Problem, at: _Iterate, values: Array, jacobian: Array, least: Array) -> _Iterate:
     (n, batch), m = problem.shape, len(values)
     count, cuts = m - len(problem.penalties), [n, 2 * n, 2 * n + m]
@@ -66,17 +78,8 @@ def _newton(problem: Problem, at: _Iterate, values: Array, jacobian: Array, leas
     low_dual, high_dual, weights, unused = jnp.split(at.duals, cuts)
     target = jnp.maximum(at.centring * jnp.mean(at.slacks * at.duals, 0), least)
 
-    def lagrangian(point: Array) -> Array:
-        return weighted(weights, problem.functions(point))
-
     gradient, identity = weighted(weights, jacobian), np.eye(n, dtype=np.float32)[..., None]
-    times_hessian = jax.linearize(jax.grad(lambda point: lagrangian(point).sum()), at.point)[1]
-    # Vectorising over directions saves calls, but in a large batch its transposes cost far more.
-    large, directions = (
-        isinstance(batch, int) and batch >= _LARGE_BATCH,
-        jnp.broadcast_to(identity, (n, n, batch)),
-    )
-    hessian = jax.lax.map(times_hessian, directions) if large else jax.vmap(times_hessian)(directions)
+    hessian = _hessian(problem, at.point, weights)
     hessian += identity * (low_dual / low + high_dual / high)
     no_objective = jnp.zeros((count, batch))
     softness = under / weights + jnp.concatenate([no_objective, violation / unused])
@@ -104,11 +107,12 @@ def _newton(problem: Problem, at: _Iterate, values: Array, jacobian: Array, leas
     # Shorten the step where the functions curve up much faster than Newton's model says.
     length, dual_length = _longest(at.slacks, slack_move), _longest(at.duals, dual_move)
     bend = (
-        lagrangian(at.point + length * move)
+        weighted(weights, problem.functions(at.point + length * move))
         - weighted(weights, values)
         - length * jnp.sum(gradient * move, 0)
     )
-    allowed = 0.8 * length * jnp.sum(move * jnp.sum(hessian * move[:, None], 0), 0)
+    hessian_times_move = right[:n] - weighted(reweigh, jacobian)
+    allowed = 0.8 * length * jnp.sum(move * hessian_times_move, 0)
     allowed += 1e-6 * weighted(weights, 1 + jnp.abs(values))
     length *= jnp.where(bend <= allowed, 1, 0.6 * allowed / bend)
     return _Iterate(
@@ -152,20 +156,25 @@ def solve_interior(problem: Problem) -> Solution:
     def tolerance(best: _Best) -> Array:
         return _TOLERANCE * (0.1 + 0.1 * weighted(best.weights, jnp.abs(best.values)) + pull)
 
-    def unfinished(carry: tuple[Array, _Iterate, _Best]) -> Array:
-        return (carry[0] < _MOST_STEPS) & jnp.any(carry[2].gap > tolerance(carry[2]))
-
-    def advance(carry: tuple[Array, _Iterate, _Best]) -> tuple[Array, _Iterate, _Best]:
-        steps, at, best = carry
-        values, jacobian = _measure(problem, at.point)
+    def judged(at: _Iterate, values: Array, jacobian: Array) -> _Best:
         mix, multipliers = problem.split(at.duals[2 * n : 2 * n + m])
         weights = jnp.concatenate([mix / mix.sum(0), jnp.minimum(multipliers, penalties)])
-        here = _Best(at.point, values, weights, _gap(problem, at.point, values, weights, jacobian))
+        return _Best(at.point, values, weights, _gap(problem, at.point, values, weights, jacobian))
+
+    def unfinished(carry: tuple[Any, ...]) -> Array:
+        steps, *_, best = carry
+        return (steps < _MOST_STEPS) & jnp.any(best.gap > tolerance(best))
+
+    def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        steps, at, values, jacobian, best = carry
+        at = _newton(problem, at, values, jacobian, tolerance(best) / (4 * (n + m)))
+        values, jacobian = _measure(problem, at.point)
+        here = judged(at, values, jacobian)
         # A finished problem keeps its answer, so that the rest of its batch cannot change it.
         better = (here.gap < best.gap) & (best.gap > tolerance(best))
         best = jax.tree.map(lambda new, old: jnp.where(better, new, old), here, best)
-        return steps + 1, _newton(problem, at, values, jacobian, tolerance(best) / (4 * (n + m))), best
+        return steps + 1, at, values, jacobian, best
 
     unknown = _Best(centre, values, jnp.zeros_like(values), jnp.full(batch, np.inf, np.float32))
-    best = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), start, unknown))[2]
+    best = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), start, values, jacobian, unknown))[-1]
     return conclude(problem, *best)

@@ -35,6 +35,8 @@ class Problem(NamedTuple):
     penalties: Sequence[Array]
     shape: tuple[int, int]
     """n, and the batch's size."""
+    hessian: Callable[[Array, Array], Array] | None = None
+    """From points and weights to the Hessian of the weighted sum, where there is a quicker way than JAX's."""
 
     def split(self, values: Any) -> tuple[Any, Any]:
         count = len(values) - len(self.penalties)

@@ -35,8 +35,6 @@ _LARGE_TASK = {
     "target_noise": 0.1,
     "exploration": 0.2,
     "final_exploration": 0.02,
-    "n_step": 2,
-    "recency": 2.0,
     "pessimism": 0.25,
     "robustness": 1.0,
     "penalty": 3.0,
@@ -96,8 +94,7 @@ class ActorFree:
         values = replay_defaults(task, steps, chosen) | {"units": min(8 * task.actions.size, 32)}
         if not is_large(task):
             return values
-        values["shaping"] = fair_share(values["gamma"], task.horizon)
-        return values | _LARGE_TASK | {"cost_gamma": chosen.get("gamma", 0.8)}
+        return values | _LARGE_TASK | {"shaping": fair_share(values["gamma"], task.horizon)}
 
     def __init__(self, task: Task, settings: ActorFreeSettings) -> None:
         if math.prod(task.actions.counts) > MOST_DISCRETE_ACTIONS:

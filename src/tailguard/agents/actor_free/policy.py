@@ -12,9 +12,10 @@ import numpy as np
 from tailguard.agents.actor_free.critics import Critics, Values
 from tailguard.core.protocols import Array
 from tailguard.maths.distributions import one_hot, to_uniform
+from tailguard.nets.convex import GatedPicnn
 from tailguard.parts.scales import Normaliser
 from tailguard.solvers import Problem, solve
-from tailguard.solvers.problem import HARD
+from tailguard.solvers.problem import HARD, weighted
 from tailguard.solvers.rough import improve
 
 
@@ -68,11 +69,18 @@ class ActorFreePolicy(eqx.Module):
     def problem(self, conditioned: Any, features: Array) -> Problem:
         thresholds = self.thresholds(features)
 
-        def functions(actions: Array) -> list[Array]:
-            values = self.values(conditioned, actions)
+        def functions(values: Values) -> list[Array]:
             return [values.loss, *(risk - d for risk, d in zip(self.risks(values), thresholds, strict=True))]
 
-        return Problem(functions, list(self.penalties), (self.size, features.shape[0]))
+        def hessian(actions: Array, weights: Array) -> Array:
+            return self.critics.hessian(conditioned, actions, lambda v: weighted(weights, functions(v)))
+
+        return Problem(
+            lambda actions: functions(self.values(conditioned, actions)),
+            list(self.penalties),
+            (self.size, features.shape[0]),
+            hessian if isinstance(self.critics.rewards[0], GatedPicnn) else None,
+        )
 
     def minimise(self, problem: Problem) -> tuple[Array, Array]:
         """The optimum and a bound on its gap. Discrete actions are scored one by one."""

@@ -9,10 +9,11 @@ from tailguard.reports.comparison import with_interval
 from tests.simulators import worst_mean
 
 RIVALS = ["sac", "wcsac", "cpo", "ppo", "trpo"]
-GOALS = {"tank": -57, "hazards": -26, "crash": 50}
-SAC_ENTROPY = {"tank": -4, "crash": -4}
-"""The best of −1, −4 and −8 on tuning seeds, where that is not the default."""
+REPLAYING = ["actor-free", "sac", "wcsac"]
+GOALS = {"tank": -57, "hazards": -26, "crash": 50, "halfcheetah-speed": 2600}
 ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
+_LEAST_CALIBRATION = 200_000
+"""Calibration takes more steps than this on each of these tasks."""
 COLUMNS = [
     "Return",
     "Mean cost",
@@ -26,10 +27,20 @@ COLUMNS = [
 
 def seeded(arguments, task, label, seeds=3, **settings):
     folder = arguments.out / f"safety-{task}-{label}".replace(" ", "-").replace(",", "")
-    if "sac" in settings.get("agent", "") and task in SAC_ENTROPY:
-        settings["final_entropy"] = SAC_ENTROPY[task]
     numbers = range(FIRST_SEED, FIRST_SEED + (arguments.seeds or seeds))
-    return [trained(folder / str(seed), task, seed=seed, **settings) for seed in numbers]
+    return (trained(folder / str(seed), task, seed=seed, **settings) for seed in numbers)
+
+
+def tuned(task, agent, steps):
+    """What did better than the defaults on tuning seeds."""
+    settings = {"agent": agent, "steps": steps}
+    if "sac" in agent and task in ("tank", "crash"):
+        settings["final_entropy"] = -4
+    if agent in REPLAYING and steps < 10_000:
+        settings["updates"] = 48
+    if agent == "ppo" and task in ROBOT_SEEDS:
+        settings |= {"learning_rate": 1e-3, "epochs": 8}
+    return settings
 
 
 def describe(task, label, runs, *more):
@@ -51,7 +62,7 @@ def describe(task, label, runs, *more):
 
 
 def measured(arguments, task, label, **settings):
-    runs = seeded(arguments, task, label, **settings)
+    runs = list(seeded(arguments, task, label, **settings))
     describe(task, label, runs)
     return runs
 
@@ -70,28 +81,53 @@ def robots(arguments):
     figure.savefig(arguments.out / "robots.png", dpi=90)
 
 
+def _attempt(arguments, task, agent, steps, calibrate):
+    """The runs at one budget, and how many are certified with the goal's return. Two failures end it."""
+    settings = tuned(task, agent, steps) | {"calibrate": calibrate}
+    settings |= {"seeds": 1} if task in ROBOT_SEEDS else {"episodes": 5000}
+    if agent == "actor-free" and not calibrate and task in ("tank", "crash"):
+        settings["steering"] = 0
+    runs, reached = [], 0
+    for run in seeded(arguments, task, f"{agent} {steps}{'' if calibrate else ' uncalibrated'}", **settings):
+        runs.append(run)
+        reached += run.certificate.verdict == "met" and run.certificate.mean_return >= GOALS[task]
+        if len(runs) - reached == 2:
+            break
+    return runs, reached
+
+
+def _steps_used(runs):
+    return np.mean([run.result.steps + run.result.calibration_steps for run in runs])
+
+
 def rivals(arguments):
-    """Each agent's least budget at which most seeds are certified with the goal's return, or its largest."""
+    """Each agent's fewest steps to the goal on most seeds, with calibration or without."""
     header("Task", "Agent", *COLUMNS, "Goal reached")
     for task in arguments.tasks or GOALS:
-        for agent in ["actor-free", *RIVALS]:
-            replays = agent in ("actor-free", "sac", "wcsac")
-            for steps in (25_000, 100_000, 400_000) if replays else (100_000, 400_000, 1_600_000):
-                runs = seeded(arguments, task, f"{agent} {steps}", agent=agent, steps=steps, episodes=5000)
-                reached = sum(
-                    run.certificate.verdict == "met" and run.certificate.mean_return >= GOALS[task]
-                    for run in runs
-                )
-                if reached > len(runs) / 2:
-                    break
+        robot = task in ROBOT_SEEDS
+        for agent in arguments.agents or (REPLAYING if robot else ["actor-free", *RIVALS]):
+            budgets = (
+                (6250, 25_000, 100_000, 400_000) if agent in REPLAYING else (100_000, 400_000, 1_600_000)
+            )
+            best, fewest = None, np.inf
+            for calibrate in (False, True):
+                for steps in (50_000, 100_000, 200_000, 400_000) if robot else budgets:
+                    if steps + calibrate * _LEAST_CALIBRATION >= fewest:
+                        break
+                    runs, reached = last = _attempt(arguments, task, agent, steps, calibrate)
+                    if reached > len(runs) / 2 and _steps_used(runs) < fewest:
+                        best, fewest = last, _steps_used(runs)
+                        break
+            runs, reached = best or last
             describe(task, agent, runs, f"{reached} of {len(runs)}")
 
 
 def robot_rivals(arguments):
     header("Task", "Agent", *COLUMNS)
     for agent in arguments.agents or RIVALS:
-        steps = 500_000 if "sac" in agent else 1_000_000
-        measured(arguments, "halfcheetah-speed", agent, seeds=1, agent=agent, steps=steps)
+        steps = 400_000 if agent in REPLAYING else 3_000_000
+        settings = tuned("halfcheetah-speed", agent, steps)
+        measured(arguments, "halfcheetah-speed", f"{agent} {steps}", seeds=1, **settings)
 
 
 def best_possible_on_crash(chance):
@@ -150,7 +186,7 @@ def ablation(arguments):
 if __name__ == "__main__":
     options = {
         "tasks": {"nargs": "+", "help": "only these tasks"},
-        "agents": {"nargs": "+", "help": "only these rivals on the robot"},
+        "agents": {"nargs": "+", "help": "only these rivals"},
         "seeds": {"type": int, "help": "seeds in each row"},
     }
     run_parts(

@@ -7,10 +7,12 @@ JOB is `throughput` (equal work on every side), `solve` (train until the task is
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
 
+SEED = int(os.environ.get("SEED", 200))
 SOLVED = {"CartPole-v1": 475, "Pendulum-v1": -200}
 # Equal work: two hidden layers of 64, these lanes and batches, one gradient step for each SAC step.
 LANES, ROLLOUT, EPOCHS, MINIBATCHES, WIDTH = 8, 256, 4, 8, 64
@@ -35,7 +37,7 @@ def tailguard(job, algorithm, task, compiled=False):
                 raise Solved(row)
 
         try:
-            tg.train(env, algorithm, seed=200, window=20, callback=stop_when_solved, **options)
+            tg.train(env, algorithm, seed=SEED, window=20, callback=stop_when_solved, **options)
         except Solved as done:
             rate = (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
             return {"return": done.args[0]["return"], "steps": marks[-1][1], "rate": rate}
@@ -62,7 +64,7 @@ def tailguard(job, algorithm, task, compiled=False):
     run = tg.train(
         env,
         algorithm,
-        seed=200,
+        seed=SEED,
         width=WIDTH,
         callback=lambda row: marks.append((time.perf_counter(), row)),
         **options,
@@ -113,8 +115,8 @@ def baselines(library, job, algorithm, task):
         options["n_epochs" if algorithm == "ppo" else "n_critic_updates"] = EPOCHS if job != "solve" else 10
     if job == "overhead":
         options |= {"n_epochs": 1, "batch_size": LANES * ROLLOUT}
-    env = make_vec_env(task, 1 if algorithm == "sac" else LANES, seed=200)
-    model, marks = kind("MlpPolicy", env, seed=200, **options), []
+    env = make_vec_env(task, 1 if algorithm == "sac" else LANES, seed=SEED)
+    model, marks = kind("MlpPolicy", env, seed=SEED, **options), []
     model._stats_window_size = 20  # SBX's PPO has no argument for it
 
     def recent():
@@ -159,7 +161,7 @@ def rejax(job, task):
     )
     train, state, began = (
         jax.jit(lambda state: algorithm.train(train_state=state)),
-        algorithm.init_state(jax.random.PRNGKey(200)),
+        algorithm.init_state(jax.random.PRNGKey(SEED)),
         0,
     )
     # Fixed types, so that the second call does not compile again.
@@ -182,7 +184,7 @@ def omnisafe(algorithm, seconds):
     import omnisafe
 
     settings = {
-        "seed": 200,
+        "seed": SEED,
         "train_cfgs": {"torch_threads": 1},
         "logger_cfgs": {"log_dir": tempfile.mkdtemp()},
     }

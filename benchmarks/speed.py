@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,11 +15,13 @@ from scipy import optimize
 import tailguard as tg
 from benchmarks.common import FIRST_SEED, TAILGUARD, header, latencies, row, run_parts, timed, trained
 from benchmarks.learning import FAMILY
+from benchmarks.peer import EPOCHS, WIDTH
 from tailguard.core.compiling import jit
 from tailguard.solvers import solve
 from tests.simulators import numpy_tank, worst_mean
 
 PEER = Path(__file__).with_name("peer.py")
+PEER_COLUMNS = ["Work", "tailguard", "Fastest peer", "Ratio", "Returns: ours, theirs"]
 
 
 class Arm:
@@ -248,31 +251,43 @@ def interfaces(arguments):
         row(label, *latencies(call, count).round())
 
 
+def _compare(arguments, job, algorithm, task, ours, rivals, cache=None, note="", seeds=1):
+    """One row: each library's median run, and our ratio to the fastest rival."""
+    pythons = {"sb3": arguments.sb3, "sbx": arguments.sb3, "rejax": arguments.rejax}
+
+    def speed(run):
+        return bool(run.result) / run.seconds if job == "solve" else run.result["rate"]
+
+    def median_run(name):
+        line = [pythons.get(name, sys.executable), PEER, name, job, algorithm, task]
+        runs = [timed(["env", f"SEED={FIRST_SEED + index}", *line], cache) for index in range(seeds)]
+        return sorted(runs, key=speed)[seeds // 2]
+
+    def shown(run):
+        return (
+            f"{speed(run):,.0f}/s"
+            if job != "solve"
+            else f"{run.seconds:.1f} s" + ", not solved" * (not run.result)
+        )
+
+    mine = median_run(ours)
+    best, theirs = max(((name, median_run(name)) for name in rivals), key=lambda pair: speed(pair[1]))
+    returns = ", ".join(f"{run.result.get('return', np.nan):.0f}" for run in (mine, theirs))
+    ratio = f"{speed(mine) / speed(theirs):.1f}x" if speed(theirs) else ""
+    row(f"{algorithm.upper()}, {task}, {job}{note}", shown(mine), f"{best} {shown(theirs)}", ratio, returns)
+
+
+def cartpole(arguments):
+    """Needs --sb3. Luck can triple the steps that CartPole takes, so these rows have three seeds."""
+    header(*PEER_COLUMNS)
+    _compare(arguments, "solve", "ppo", "CartPole-v1", "tailguard", ["sb3", "sbx"], seeds=3)
+    _compare(arguments, "solve", "trpo", "CartPole-v1", "tailguard", ["sb3"], seeds=3)
+
+
 def peers(arguments):
     """Needs --sb3 (with sb3-contrib and SBX) and --rejax: each the Python of an environment of its own."""
-    header("Work", "tailguard", "Fastest peer", "Ratio", "Returns: ours, theirs")
-
-    def compare(job, algorithm, task, ours, rivals, cache=None, note=""):
-        pythons = {"sb3": arguments.sb3, "sbx": arguments.sb3, "rejax": arguments.rejax}
-        done = {
-            name: timed([pythons.get(name, sys.executable), PEER, name, job, algorithm, task], cache)
-            for name in (ours, *rivals)
-        }
-        speed = {
-            name: (bool(each.result) / each.seconds if job == "solve" else each.result["rate"])
-            for name, each in done.items()
-        }
-        best = max(rivals, key=speed.get)
-        shown = {
-            name: f"{speed[name]:,.0f}/s"
-            if job != "solve"
-            else f"{each.seconds:.1f} s" + ", not solved" * (not each.result)
-            for name, each in done.items()
-        }
-        returns = ", ".join(f"{done[name].result.get('return', np.nan):.0f}" for name in (ours, best))
-        ratio = f"{speed[ours] / speed[best]:.1f}x" if speed[best] else ""
-        row(f"{algorithm.upper()}, {task}, {job}{note}", shown[ours], f"{best} {shown[best]}", ratio, returns)
-
+    header(*PEER_COLUMNS)
+    compare = partial(_compare, arguments)
     run = trained(arguments.out / "tank-2-0.1", "tank", seed=FIRST_SEED)
     state = np.array([9.9, 8], np.float32)
     theirs = timed([arguments.sb3, PEER, "sb3", "predict", "sac", "Pendulum-v1"]).result["microseconds"]
@@ -285,13 +300,31 @@ def peers(arguments):
         "",
     )
     compare("overhead", "ppo", "CartPole-v1", "tailguard", ["sb3"])
+    compare("throughput", "ppo", "CartPole-v1", "tailguard", ["sb3", "sbx"])
+    compare("throughput", "trpo", "CartPole-v1", "tailguard", ["sb3"])
     for job in ("throughput", "solve"):
-        for algorithm, task in [("ppo", "CartPole-v1"), ("trpo", "CartPole-v1"), ("sac", "Pendulum-v1")]:
-            compare(job, algorithm, task, "tailguard", ["sb3"] if algorithm == "trpo" else ["sb3", "sbx"])
+        compare(job, "sac", "Pendulum-v1", "tailguard", ["sb3", "sbx"])
     compare("throughput", "ppo", "CartPole-v1", "tailguard-compiled", ["rejax"], note=", compiled")
     with tempfile.TemporaryDirectory() as cache:
         for note in (", compiled, cold", ", compiled, warm"):
             compare("solve", "ppo", "Pendulum-v1", "tailguard-compiled", ["rejax"], cache, note)
+
+
+def ceilings(_):
+    """What the fixed parts of a job allow, if nothing else took any time."""
+    header("Part", "µs")
+    weights = np.linalg.qr(np.random.default_rng(0).normal(size=(WIDTH, WIDTH)))[0].astype(np.float32)
+    products = jit(lambda w, x: jax.lax.fori_loop(0, 100, lambda _, x: w @ (w @ x), x))
+    product = latencies(lambda: np.asarray(products(weights, np.tile(weights, 4))), 50)[0] / 200
+    # An update passes three times through a network that it trains. SAC trains three, evaluates three for its
+    # target, and passes twice through two for the actor's gradient.
+    row("The hidden layers' products in one SAC update", round(16 * product))
+    row("The same for one step of PPO's data", round((EPOCHS * 2 * 3 + 2) * product / 256, 2))
+    env, push = gym.make("Pendulum-v1", max_episode_steps=-1), np.zeros(1, np.float32)
+    env.reset()
+    row("One step of Pendulum-v1", round(latencies(lambda: env.step(push))[0]))
+    nothing = jit(lambda x: (x + 1, x + 2))
+    row("A compiled call that does nothing", round(latencies(lambda: np.asarray(nothing(push)[0]))[0]))
 
 
 def robot(arguments):
@@ -330,5 +363,10 @@ if __name__ == "__main__":
     options = {name: {"help": f"the Python that has {name}"} for name in ("sb3", "rejax", "omnisafe")}
     options["cap"] = {"default": 1800, "help": "seconds after which OmniSafe is stopped"}
     run_parts(
-        __doc__, {each.__name__: each for each in (tank, solver, agents, interfaces, peers, robot)}, **options
+        __doc__,
+        {
+            each.__name__: each
+            for each in (tank, solver, agents, interfaces, peers, cartpole, ceilings, robot)
+        },
+        **options,
     )

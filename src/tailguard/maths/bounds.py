@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
+import scipy  # It loads `special` on first use, which saves a run with no limit half a second.
 
 from tailguard.maths.risk import tail
 
@@ -99,4 +99,6 @@ def lower_bound(costs: np.ndarray, alpha: float, error: float) -> float:
 
 def chance_at_most(events: int, trials: int, error: float) -> float:
     """The Clopper–Pearson upper bound on a probability."""
-    return 1.0 if events >= trials else float(betaincinv(events + 1, trials - events, 1 - error))
+    return (
+        1.0 if events >= trials else float(scipy.special.betaincinv(events + 1, trials - events, 1 - error))
+    )

@@ -56,7 +56,7 @@ class ActorFreeSettings(ReplaySettings, frozen=True, kw_only=True):
     price: NonNegative = 0.0
     """The reward that the reward critics give up for a typical costly step, while its limit binds."""
     shaping: Share = 0.0
-    """The share that is cancelled of the reward for merely changing state. See `parts.shaping`."""
+    """The share of one-off reward that a learned potential cancels. It starts at 1, and 0 turns it off."""
     penalty: Positive = 10.0
     """κ, in the critics' units."""
     exploration: NonNegative = 0.4

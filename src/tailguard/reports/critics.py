@@ -50,7 +50,7 @@ def critics(task: Task, core: Any, evidence: Evidence) -> Section:
         lines = [
             (
                 "Value",
-                "return to come",
+                "reward value",
                 found["reward_value"],
                 None,
                 "The policy takes the most valuable action in the green region.",

@@ -29,6 +29,8 @@ from tailguard.parts.shaping import Potential, fair_share
 MOST_DISCRETE_ACTIONS = 4096
 _CAUTION_RANGE = (-3.0, 3.0)
 _LEAST_WINDOWS = 60
+_LONG_EPISODE = 300
+"""Up to this horizon the default discount sees a third of an episode ahead, and needs no shaping."""
 _LARGE_TASK = {
     "units": 32,
     "reward_critics": 2,
@@ -94,7 +96,9 @@ class ActorFree:
         values = replay_defaults(task, steps, chosen) | {"units": min(8 * task.actions.size, 32)}
         if not is_large(task):
             return values
-        return values | _LARGE_TASK | {"shaping": fair_share(values["gamma"], task.horizon)}
+        if task.horizon > _LONG_EPISODE:
+            values["shaping"] = fair_share((values | chosen)["gamma"], task.horizon)
+        return values | _LARGE_TASK
 
     def __init__(self, task: Task, settings: ActorFreeSettings) -> None:
         if math.prod(task.actions.counts) > MOST_DISCRETE_ACTIONS:

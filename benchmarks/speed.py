@@ -100,9 +100,9 @@ def solver(arguments):
         exact = jit(functions)
         gaps, held, theirs_seconds, our_times = [], 0, [], []
         for state in states[:40, None]:
-            conditioned = conditioned_on(state)
-            both(conditioned, np.zeros(size, np.float32))
+            both(conditioned_on(state), np.zeros(size, np.float32)).block_until_ready()
             began = time.perf_counter()
+            conditioned = conditioned_on(state)
             best = _slsqp(
                 lambda action, c=conditioned, f=both: np.asarray(f(c, action.astype(np.float32)), float),
                 size,

@@ -12,6 +12,8 @@ if "TAILGUARD_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["TAILGUARD_TEST_CACHE"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    # Most of the time here is compiling, and this cuts it by a third.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 import tailguard as tg
 

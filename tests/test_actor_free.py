@@ -101,19 +101,22 @@ class Lean:
     observation_space = action_space = spaces.Box(0, 1, (1,))
     horizon = 200
 
+    def __init__(self, steady=0):
+        self.steady = steady
+
     def reset(self, key):
         lean = jax.random.uniform(key, (1,))
         return lean, lean
 
     def step(self, lean, action, key):
-        return action, tg.Step(action, reward=10 * (action - lean)[0] + 0.3 * (1 - action[0]))
+        return action, tg.Step(action, reward=self.steady + 10 * (action - lean)[0] + 0.3 * (1 - action[0]))
 
 
-@pytest.mark.parametrize(("shaping", "best_return"), [(0, 5), (fair_share(0.9, Lean.horizon), 55)])
-def test_shaping_finds_the_best_episode_where_the_discount_prefers_a_one_off_gain(
-    train, shaping, best_return
-):
-    run = train(Lean, gamma=0.9, n_step=1, shaping=shaping, steps=12_000)
+@pytest.mark.parametrize(("steady", "best_return"), [(0, 55), (3, 605)])
+def test_shaping_overrules_the_discount_only_where_most_reward_is_one_off(train, steady, best_return):
+    """Upright is best over an episode, by 50. A discount of 0.9 prefers to lean."""
+    shaping = fair_share(0.9, Lean.horizon)
+    run = train(Lean, env_args={"steady": steady}, gamma=0.9, n_step=1, shaping=shaping, steps=12_000)
     assert run.certificate.mean_return == pytest.approx(best_return, abs=2)
 
 

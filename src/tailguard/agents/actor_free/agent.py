@@ -24,7 +24,7 @@ from tailguard.parts.episodes import renewal
 from tailguard.parts.optimiser import Optimiser, Trained, annealed
 from tailguard.parts.replay import Replay, Sample
 from tailguard.parts.scales import Scales, positive
-from tailguard.parts.shaping import Potential, fair_share
+from tailguard.parts.shaping import Potential, Shaping, fair_share
 
 MOST_DISCRETE_ACTIONS = 4096
 _CAUTION_RANGE = (-3.0, 3.0)
@@ -58,7 +58,7 @@ class ActorFreeSettings(ReplaySettings, frozen=True, kw_only=True):
     price: NonNegative = 0.0
     """The reward that the reward critics give up for a typical costly step, while its limit binds."""
     shaping: Share = 0.0
-    """The share of one-off reward that a learned potential cancels. It starts at 1, and 0 turns it off."""
+    """The share of one-off reward that a learned potential cancels, where most reward is such. 0 is off."""
     penalty: Positive = 10.0
     """κ, in the critics' units."""
     exploration: NonNegative = 0.4
@@ -79,7 +79,7 @@ class State(NamedTuple):
     scales: Scales
     caution: Array
     progress: Array
-    potential: Trained | None
+    shaping: Shaping | None
 
 
 def _huber(error: Array, robustness: float) -> Array:
@@ -225,13 +225,15 @@ class ActorFree:
             caution=caution,
             progress=context.progress,
         )
+        if state.shaping:
+            state = state._replace(shaping=self.potential.watch(state.shaping, batch, state.scales))
         rate, prices = settings.rate(context.progress), self._prices(state)
         draws = self.buffer.draw(
             state.replay, context.key, settings.updates, settings.batch, self.task.actions.size
         )
 
         def step(carry: tuple[Any, ...], inputs: tuple[Sample, Array]) -> tuple[Any, Array]:
-            (critics, target, guesses, potential), (sample, noise) = carry, inputs
+            (critics, target, guesses, shaping), (sample, noise) = carry, inputs
             held = self._policy(state, target)
             guess = guesses[sample.place] if len(guesses) else sample.action
             after, best = self._next(held, sample, guess, noise)
@@ -239,16 +241,16 @@ class ActorFree:
             if settings.price:
                 gain -= sample.signals[:, 1:] @ prices
             if settings.shaping:
-                potential, change = self.potential.learn(potential, sample, state.scales, rate)
+                shaping, change = self.potential.learn(shaping, sample, state.scales, rate)
                 gain += annealed(1, settings.shaping, 3 * context.progress) * change
             critics, value = self.optimiser.descend(
                 critics, lambda network: self._loss(replace(held, critics=network), sample, after, gain), rate
             )
             guesses = guesses.at[sample.place].set(best) if len(guesses) else guesses
-            return (critics, target + settings.tau * (critics.vector - target), guesses, potential), value
+            return (critics, target + settings.tau * (critics.vector - target), guesses, shaping), value
 
-        (critics, target, guesses, potential), losses = jax.lax.scan(
-            step, (state.critics, state.target, state.guesses, state.potential), draws
+        (critics, target, guesses, shaping), losses = jax.lax.scan(
+            step, (state.critics, state.target, state.guesses, state.shaping), draws
         )
         logs = {"critic_loss": losses.mean(), "caution": caution}
-        return state._replace(critics=critics, target=target, guesses=guesses, potential=potential), logs
+        return state._replace(critics=critics, target=target, guesses=guesses, shaping=shaping), logs

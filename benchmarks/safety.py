@@ -38,6 +38,8 @@ def tuned(task, agent, steps):
         settings["final_entropy"] = -4
     if agent in REPLAYING and steps < 10_000:
         settings["updates"] = 48
+        if agent == "actor-free" and task == "hazards":
+            settings |= {"exploration": 1, "tau": 0.1}
     if agent == "ppo" and task in ROBOT_SEEDS:
         settings |= {"learning_rate": 1e-3, "epochs": 8}
     return settings

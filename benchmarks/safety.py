@@ -40,8 +40,11 @@ def tuned(task, agent, steps):
         settings["updates"] = 48
         if agent == "actor-free" and task == "hazards":
             settings |= {"exploration": 1, "tau": 0.1}
-    if agent == "ppo" and task in ROBOT_SEEDS:
-        settings |= {"learning_rate": 1e-3, "epochs": 8}
+    if task in ROBOT_SEEDS and agent == "actor-free":
+        settings["warm_up"] = 8000 / steps
+    if task in ROBOT_SEEDS and agent not in REPLAYING:
+        # Batches about as large as OmniSafe's. With small ones the policy outruns its multiplier.
+        settings |= {"rollout": 500, "minibatches": 32, "epochs": 8}
     return settings
 
 
@@ -113,7 +116,7 @@ def rivals(arguments):
             )
             best, fewest = None, np.inf
             for calibrate in (False, True):
-                for steps in (50_000, 100_000, 200_000, 400_000) if robot else budgets:
+                for steps in (100_000, 200_000, 400_000) if robot else budgets:
                     if steps + calibrate * _LEAST_CALIBRATION >= fewest:
                         break
                     runs, reached = last = _attempt(arguments, task, agent, steps, calibrate)
@@ -127,7 +130,7 @@ def rivals(arguments):
 def robot_rivals(arguments):
     header("Task", "Agent", *COLUMNS)
     for agent in arguments.agents or RIVALS:
-        steps = 400_000 if agent in REPLAYING else 3_000_000
+        steps = 500_000 if agent in REPLAYING else 5_000_000
         settings = tuned("halfcheetah-speed", agent, steps)
         measured(arguments, "halfcheetah-speed", f"{agent} {steps}", seeds=1, **settings)
 

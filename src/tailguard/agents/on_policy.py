@@ -13,7 +13,7 @@ import numpy as np
 
 from tailguard.core.protocols import Array, Batch, Context
 from tailguard.core.settings import AgentSettings, Depth, NonNegative, Objective, Positive, Share, Size
-from tailguard.core.task import Task
+from tailguard.core.task import LONG_EPISODE, Task
 from tailguard.maths.gradients import generalised_advantages
 from tailguard.nets.mlp import Mlp
 from tailguard.parts.actor import Actor, ActorPolicy
@@ -153,7 +153,9 @@ class OnPolicy(ABC):
             )
             signals = jnp.concatenate([signals, columns(tail_costs(task, batch, context.episodes) / units)])
             # A limit is on the plain sum over one episode: no discount, and nothing after a time limit.
-            discounts = jnp.concatenate([discounts, *[columns(1.0 - batch.done)] * len(task.limits)])
+            # But if cost looked much further ahead than reward, falling over would seem the best way out.
+            ahead = columns((gamma if task.horizon > LONG_EPISODE else 1) * (1.0 - batch.done))
+            discounts = jnp.concatenate([discounts, *[ahead] * len(task.limits)])
         carries, weights = discounts * ~batch.done.ravel(), live / live.sum()
         excess = (risk - AIM * task.limit_values) / units
         return Experience(

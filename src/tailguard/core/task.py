@@ -9,6 +9,9 @@ import numpy as np
 from tailguard.core.codecs import ActionCodec, ObservationCodec
 from tailguard.core.limits import Limit
 
+LONG_EPISODE = 300
+"""Beyond this horizon, the default discount sees less than a third of an episode ahead."""
+
 
 @dataclass(frozen=True, eq=False)
 class Task:

@@ -15,7 +15,7 @@ from tailguard.agents.replaying import ReplaySettings, is_large, replay_defaults
 from tailguard.core.errors import InputError
 from tailguard.core.protocols import Array, Batch, Context
 from tailguard.core.settings import NonNegative, Positive, Share, Size
-from tailguard.core.task import Task
+from tailguard.core.task import LONG_EPISODE, Task
 from tailguard.maths import risk
 from tailguard.nets.convex import GatedPicnn, PaperPicnn
 from tailguard.parts.constraint import excess_risk
@@ -29,8 +29,6 @@ from tailguard.parts.shaping import Potential, Shaping, fair_share
 MOST_DISCRETE_ACTIONS = 4096
 _CAUTION_RANGE = (-3.0, 3.0)
 _LEAST_WINDOWS = 60
-_LONG_EPISODE = 300
-"""Up to this horizon the default discount sees a third of an episode ahead, and needs no shaping."""
 _LARGE_TASK = {
     "units": 32,
     "reward_critics": 2,
@@ -96,7 +94,7 @@ class ActorFree:
         values = replay_defaults(task, steps, chosen) | {"units": min(8 * task.actions.size, 32)}
         if not is_large(task):
             return values
-        if task.horizon > _LONG_EPISODE:
+        if task.horizon > LONG_EPISODE:
             values["shaping"] = fair_share((values | chosen)["gamma"], task.horizon)
         return values | _LARGE_TASK
 

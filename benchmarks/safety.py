@@ -42,9 +42,6 @@ def tuned(task, agent, steps):
             settings |= {"exploration": 1, "tau": 0.1}
     if task in ROBOT_SEEDS and agent == "actor-free":
         settings["warm_up"] = 8000 / steps
-    if task in ROBOT_SEEDS and agent not in REPLAYING:
-        # Batches about as large as OmniSafe's. With small ones the policy outruns its multiplier.
-        settings |= {"rollout": 500, "minibatches": 32, "epochs": 8}
     return settings
 
 

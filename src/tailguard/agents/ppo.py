@@ -1,5 +1,6 @@
 """PPO: minibatch Adam on min(r·Â, clip(r, 1 − ε, 1 + ε)·Â), where r = π(a|s)/π_old(a|s)."""
 
+import math
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from tailguard.agents.on_policy import Experience, OnPolicy, OnPolicySettings, State, on_policy_defaults
 from tailguard.core.protocols import Array, Context
 from tailguard.core.settings import Positive, Share, Size
-from tailguard.core.task import Task
+from tailguard.core.task import LONG_EPISODE, Task
 from tailguard.maths.gradients import clipped_objective
 from tailguard.parts.actor import Actor
 from tailguard.parts.optimiser import Trained
@@ -29,9 +30,13 @@ class Settings(MinibatchSettings, frozen=True, kw_only=True):
 def minibatch_defaults(task: Task, steps: int | None) -> dict[str, Any]:
     """A tail is seen in few episodes, so a limit needs larger batches and more of them."""
     if task.limits:
-        return on_policy_defaults(
-            task, steps or (2_000_000 if task.compiled else 1_000_000), 64 if task.compiled else 32
-        )
+        steps, lanes = (steps or 2_000_000, 64) if task.compiled else (steps or 1_000_000, 32)
+        values = on_policy_defaults(task, steps, lanes) | {"rollout": 64}
+        if task.horizon > LONG_EPISODE:
+            # A long episode shows its cost late. With small batches the policy outruns its multiplier.
+            rollout = min(max(steps // (60 * lanes), 64), 500)
+            values |= {"rollout": rollout, "minibatches": math.ceil(rollout / 16), "epochs": 8}
+        return values
     return on_policy_defaults(task, steps or (300_000 if task.feature_size <= 8 else 1_000_000), 16)
 
 

@@ -65,7 +65,7 @@ def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> di
     steps = steps or (
         500_000 if is_large(task) and task.horizon > 250 else 200_000 if task.limits else 100_000
     )
-    # With few lanes, one robot that tips over early can fill replay with the view from its back.
+    # With few lanes, one robot that tips over early fills much of replay.
     lanes = int(2 ** np.clip(np.floor(np.log2(steps / task.horizon / 40)), 3 if is_large(task) else 2, 4))
     values: dict[str, Any] = {
         "steps": steps,

@@ -78,7 +78,7 @@ class Trpo(OnPolicy):
 
     @staticmethod
     def defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> dict[str, Any]:
-        return minibatch_defaults(task, steps) | ({"rollout": 64} if task.limits else {})
+        return minibatch_defaults(task, steps)
 
     def step(
         self, region: Region, state: State, data: Experience, advantages: Array

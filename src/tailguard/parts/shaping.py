@@ -5,8 +5,8 @@ adds almost nothing to a long episode, yet can be most of a discounted sum. Addi
 reward moves an episode's return only by Φ at its two ends. The Φ that leaves the rewards with the least
 variance cancels that part, and keeps the part that a cycle of states can earn again and again.
 
-Where one-off reward is not the bulk of it, the discount does little harm, and shaping can leave a
-running robot in a poor gait. So it waits until Φ has cancelled most of the reward on fresh steps.
+Where one-off reward is not the bulk of it, the discount does little harm, and an inexact Φ only
+adds noise. So it waits until Φ has cancelled most of the reward on fresh steps.
 """
 
 from typing import NamedTuple

@@ -13,7 +13,7 @@ REPLAYING = ["actor-free", "sac", "wcsac"]
 GOALS = {"tank": -57, "hazards": -26, "crash": 50, "halfcheetah-speed": 2600}
 ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
 _LEAST_CALIBRATION = 200_000
-"""Calibration takes more steps than this on each of these tasks."""
+"""Calibration takes more steps than this on the small tasks, and a million on a robot."""
 COLUMNS = [
     "Return",
     "Mean cost",
@@ -112,8 +112,8 @@ def rivals(arguments):
                 (6250, 25_000, 100_000, 400_000) if agent in REPLAYING else (100_000, 400_000, 1_600_000)
             )
             best, fewest = None, np.inf
-            for calibrate in (False, True):
-                for steps in (100_000, 200_000, 400_000) if robot else budgets:
+            for calibrate in (False,) if robot else (False, True):
+                for steps in (100_000, 200_000) if robot else budgets:
                     if steps + calibrate * _LEAST_CALIBRATION >= fewest:
                         break
                     runs, reached = last = _attempt(arguments, task, agent, steps, calibrate)
@@ -126,10 +126,8 @@ def rivals(arguments):
 
 def robot_rivals(arguments):
     header("Task", "Agent", *COLUMNS)
-    for agent in arguments.agents or RIVALS:
-        steps = 500_000 if agent in REPLAYING else 5_000_000
-        settings = tuned("halfcheetah-speed", agent, steps)
-        measured(arguments, "halfcheetah-speed", f"{agent} {steps}", seeds=1, **settings)
+    for agent in arguments.agents or [each for each in RIVALS if each not in REPLAYING]:
+        measured(arguments, "halfcheetah-speed", f"{agent} 5000000", seeds=1, agent=agent, steps=5_000_000)
 
 
 def best_possible_on_crash(chance):

@@ -171,7 +171,8 @@ def ablation(arguments):
     }
     for task in arguments.tasks or ["tank", "hazards", "crash"]:
         for label, settings in variants.items():
-            measured(arguments, task, label, steps=100_000, episodes=5000, **settings)
+            shared = tuned(task, settings.get("agent", "actor-free"), 100_000)
+            measured(arguments, task, label, episodes=5000, **shared | settings)
         measured(
             arguments,
             task,

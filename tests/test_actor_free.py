@@ -120,6 +120,17 @@ def test_shaping_overrules_the_discount_only_where_most_reward_is_one_off(train,
     assert run.certificate.mean_return == pytest.approx(best_return, abs=2)
 
 
+@pytest.mark.parametrize(
+    ("env", "arguments"), [(Lean, {}), (Dial, {"form": "none", "length": 200})], ids=["compiled", "host"]
+)
+def test_a_short_start_abandons_episodes_and_counts_only_whole_ones(train, env, arguments):
+    """Each lane starts anew at 100 and 200 steps, and so finishes its episodes at 400 and 600."""
+    settings = {"lanes": 2, "updates": 1, "episodes": 2, "calibrate": False}
+    rows = train(env, env_args=arguments, steps=2 * 700, short_start=2 * 250, **settings).metrics
+    assert [row["episodes"] for row in rows] == [2 * max(row["step"] // 400 - 1, 0) for row in rows]
+    assert rows[-1]["length"] == 200
+
+
 class Probe:
     """Reward 1 and a random cost at each step. State 0 runs to the time limit; state 1 terminates at once."""
 

@@ -1,12 +1,13 @@
 """Settings that the agents which learn from replay have in common."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from tailguard.core.protocols import Array
 from tailguard.core.settings import AgentSettings, Count, Discount, Positive, Share, Size
-from tailguard.core.task import Task
+from tailguard.core.task import LONG_EPISODE, Task
 from tailguard.nets.mlp import Activation
 from tailguard.parts.optimiser import annealed
 from tailguard.parts.replay import Buffer
@@ -33,6 +34,9 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
     replay: Count = 1_000_000
     recency: Positive = 1.0
     """A sample's age, as a share of the buffer, is a uniform number to this power."""
+
+    short_start: Annotated[int, Meta(ge=0)] = 0
+    """For this many steps, long episodes are abandoned early, so that a fallen robot does not fill replay."""
 
     def floats(self, task: Task) -> dict[str, float]:
         row = 2 * task.feature_size + 2 * task.actions.size + 4 + len(task.limits)
@@ -87,6 +91,8 @@ def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> di
             "recency": 2.0,
         }
         values["updates"] = max(values["updates"], lanes * 3 // 2)
+        if task.horizon > LONG_EPISODE:
+            values["short_start"] = min(24_000, steps // 2)
     # Cost gets a shorter view than reward. That makes its critic sharper, and keeps a robot from learning
     # that falling over is the surest way to avoid cost.
     cost_gamma = 0.8 if is_large(task) else min(max(1 - 10 / task.horizon, 0.8), 0.99)

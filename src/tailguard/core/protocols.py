@@ -141,4 +141,7 @@ class Collector(Player, Protocol):
     ) -> Advance:
         """A function of (state, lanes, seed, first, count) that collects and learns `count` times."""
 
+    def abandon(self, lanes: Any, length: int) -> Any:
+        """Starts anew each lane whose episode has lasted `length` steps. That episode never finishes."""
+
     def close(self) -> None: ...

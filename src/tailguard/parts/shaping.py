@@ -6,11 +6,12 @@ reward moves an episode's return only by Φ at its two ends. The Φ that leaves 
 variance cancels that part, and keeps the part that a cycle of states can earn again and again.
 
 Where one-off reward is not the bulk of it, the discount does little harm, and an inexact Φ only
-adds noise. So it waits until Φ has cancelled most of the reward on fresh steps.
+adds noise. So it waits until Φ has cancelled most of the reward on fresh steps, and gives up if that is slow.
 """
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -27,6 +28,7 @@ _OUTPUT_SCALE = 10.0
 _MOST_LEFT = 0.1
 """Shaping starts once it leaves less than this share of the mean squared reward."""
 _RECENT_STEPS = 2000
+_TRIAL_STEPS = 50_000
 
 
 class Shaping(NamedTuple):
@@ -47,6 +49,10 @@ def _change(network: Mlp, scales: Scales, features: Array, next_features: Array,
     before, after = jnp.split(_OUTPUT_SCALE * network(states)[0], 2)
     # Every termination has one potential, so that no way of ending gains by shaping.
     return jnp.where(going_on, after, before.mean()) - before
+
+
+def _on_trial(scales: Scales) -> Array:
+    return scales.reward.count[0] < _TRIAL_STEPS
 
 
 class Potential:
@@ -70,12 +76,18 @@ class Potential:
         change = _change(network, scales, before, after, ~batch.terminated.ravel())
         fresh = jnp.mean(jnp.stack([reward, reward + change]) ** 2, 1)
         squares = shaping.squares + min(len(reward) / _RECENT_STEPS, 1) * (fresh - shaping.squares)
-        return shaping._replace(
-            squares=squares, started=shaping.started | (squares[1] < _MOST_LEFT * squares[0])
-        )
+        passed = _on_trial(scales) & (squares[1] < _MOST_LEFT * squares[0])
+        return shaping._replace(squares=squares, started=shaping.started | passed)
 
     def learn(self, shaping: Shaping, sample: Sample, scales: Scales, rate: Array) -> tuple[Shaping, Array]:
         """One gradient step, and each sample's Φ(s′) − Φ(s), or 0 until shaping has started."""
+        return jax.lax.cond(
+            shaping.started | _on_trial(scales),
+            lambda: self._step(shaping, sample, scales, rate),
+            lambda: (shaping, jnp.zeros(len(sample.place))),
+        )
+
+    def _step(self, shaping: Shaping, sample: Sample, scales: Scales, rate: Array) -> tuple[Shaping, Array]:
         reward, going_on = sample.signals[:, 0] / scales.reward_unit, sample.discounts[:, 0] > 0
         weights = going_on / jnp.maximum(going_on.sum(), 1)
 

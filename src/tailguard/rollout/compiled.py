@@ -160,6 +160,9 @@ class CompiledCollector:
 
         return advance
 
+    def abandon(self, lanes: Lanes, length: int) -> Lanes:
+        return lanes._replace(time=np.where(np.asarray(lanes.time) < length, lanes.time, 0))
+
     def episodes(self, policy: Policy, lanes: int, seed: Array) -> Batch:
         batch, fault = self._episodes(policy, lanes, seed)
         raise_fault(fault)

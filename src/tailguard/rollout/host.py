@@ -41,6 +41,7 @@ class HostCollector:
         self.source, self.found, self.task = source, found, task
         self.workers, self.cores = workers, usable_cores()
         self.groups: dict[int, LocalGroup | WorkerGroup] = {}
+        self._running: _Lanes | None = None
         self._device = near_device()
         self._act = jit(
             lambda structure, leaves, *inputs: structure.unflatten(leaves)(*inputs),
@@ -121,7 +122,7 @@ class HostCollector:
     def chunks(
         self, policy: Callable[[Any], Policy], learn: Learn, rollout: int | None, twins: int
     ) -> Advance:
-        running: dict[int, _Lanes] = {}
+        self._running = None
 
         def learn_and_explore(state: Any, batch: Batch, words: Array) -> tuple[Any, Policy]:
             state = learn(state, batch, make_key(words))
@@ -130,7 +131,8 @@ class HostCollector:
         update, first_policy = jit(learn_and_explore, donate_argnums=0), jit(policy)
 
         def advance(state: Any, saved: np.ndarray, seed: Array, first: int, count: int) -> tuple[Any, Any]:
-            lanes, exploring = running.setdefault(0, _Lanes(self.task, len(saved))), first_policy(state)
+            lanes = self._running = self._running or _Lanes(self.task, len(saved))
+            exploring = first_policy(state)
             for index in range(first, first + count):
                 rng = np.random.default_rng([*seed, index])
                 batch = self._collect(exploring, lanes, rng, rollout, twins)
@@ -139,6 +141,11 @@ class HostCollector:
             return state, saved
 
         return advance
+
+    def abandon(self, lanes: np.ndarray, length: int) -> np.ndarray:
+        if self._running:
+            self._running.time[self._running.time >= length] = 0
+        return lanes
 
     def episodes(self, policy: Policy, lanes: int, seed: Array) -> Batch:
         return self._collect(policy, _Lanes(self.task, lanes), np.random.default_rng(seed), None)

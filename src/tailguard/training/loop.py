@@ -23,6 +23,7 @@ _LOG_ROWS = 50
 _SNAPSHOT_ROWS = 5
 _CHUNK_STEPS = {True: 250_000, False: 1024}
 _SAVE_SECONDS = 2.0
+_SHORT_EPISODE = 100
 
 
 @dataclass
@@ -87,11 +88,21 @@ class Loop:
     def _finished(self, progress: Progress) -> bool:
         return progress.iteration > 0 and progress.steps + self._stride > self.budget
 
+    def _cut_short(self, group: list[Progress]) -> int:
+        """Abandons long episodes, and gives the iterations until that is next due."""
+        rollout = self._stride // self.agent.settings.lanes
+        period = max(_SHORT_EPISODE // rollout, 1)
+        for each in group:
+            each.lanes = self.collector.abandon(each.lanes, period * rollout)
+        return period - group[0].iteration % period
+
     def _chunk(self, group: list[Progress], seeds: list[int]) -> None:
         """Its length depends on the steps so far and never on the clock, so a resumed run repeats it."""
         steps = max(each.steps for each in group)
         span = min(self.budget / _LOG_ROWS, _CHUNK_STEPS[self.agent.task.compiled])
         count = max(min(-int(-span // self._stride), (self.budget - steps) // self._stride), 1)
+        if steps < getattr(self.agent.settings, "short_start", 0):
+            count = min(count, self._cut_short(group))
         inputs = [
             (
                 each.learning._replace(

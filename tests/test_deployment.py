@@ -1,6 +1,7 @@
 """Export, the shield, and certifying without training."""
 
 import json
+import pickle
 import runpy
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def test_the_interior_point_solver_is_inside_the_graph(hazards, tmp_path):
     positions = np.random.default_rng(1).uniform(-1.2, 1.2, (77, 2)).astype(np.float32)
     (actions,) = exported(hazards, tmp_path).run(None, {"observation": positions})
     np.testing.assert_allclose(actions, hazards.policy.act(positions), atol=2e-3)
+
+
+def test_a_pickled_policy_acts_on_one_state_as_the_original_does_on_a_batch(hazards):
+    positions = np.random.default_rng(2).uniform(-1.2, 1.2, (20, 2))
+    together, copy = hazards.policy.act(positions), pickle.loads(pickle.dumps(hazards.policy))
+    np.testing.assert_allclose([copy.act(each) for each in positions], together, atol=2e-3)
 
 
 def test_a_sampling_policy_takes_its_randomness_as_an_input(grid, tmp_path):

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.experimental.xla_metadata import xla_metadata_call
+from jaxlib import xla_client
 
 # These kernels take about a microsecond: less than handing one to another thread.
 _CPU_OPTIONS: dict[str, Any] = {
@@ -22,6 +24,17 @@ def near_device() -> Any:
     if jax.default_backend() == "cpu" or "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
         return None
     return jax.local_devices(backend="cpu")[0]
+
+
+@functools.cache
+def prompt_device() -> Any:
+    """A CPU that computes in the caller's thread, where JAX's own would wake another and wait for it."""
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+
+
+def as_one_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """For arrays so small that going from one kernel to the next costs more than the arithmetic."""
+    return xla_metadata_call(function, xla_cpu_small_call=True, inlineable=False)
 
 
 def jit(function: Callable[..., Any], device: Any = None, **options: Any) -> Any:

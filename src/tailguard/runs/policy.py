@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailguard.core.compiling import jit, near_device
+from tailguard.core.compiling import jit, prompt_device
 from tailguard.core.errors import InputError, unknown
 from tailguard.core.limits import number
 from tailguard.core.protocols import Array
@@ -75,9 +75,20 @@ class Policy:
         self.noise_size: int = core.noise_size if getattr(core, "sampling", False) else 0
         """How many standard normal numbers an action takes: 0 unless the policy samples."""
         self._rng = np.random.default_rng(seed)
+        self._compile()
+
+    def _compile(self) -> None:
         self._forward, self._explained, self._shielded = (
-            jit(each, near_device()) for each in (self.forward, self._explain, self._shield)
+            jit(each, prompt_device()) for each in (self.forward, self._explain, self._shield)
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled functions belong to one process, so a copy compiles its own."""
+        return vars(self) | dict.fromkeys(("_forward", "_explained", "_shielded"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._compile()
 
     def _traced(self) -> Any:
         return jax.tree.map(jnp.asarray, self.core)

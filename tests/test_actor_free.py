@@ -127,8 +127,8 @@ def test_a_short_start_abandons_episodes_and_counts_only_whole_ones(train, env, 
     """Each lane starts anew at 100 and 200 steps, and so finishes its episodes at 400 and 600."""
     settings = {"lanes": 2, "updates": 1, "episodes": 2, "calibrate": False}
     rows = train(env, env_args=arguments, steps=2 * 700, short_start=2 * 250, **settings).metrics
-    assert [row["episodes"] for row in rows] == [2 * max(row["step"] // 400 - 1, 0) for row in rows]
-    assert rows[-1]["length"] == 200
+    assert [row["episodes"] for row in rows] == [2 * (row["step"] // 400 - 1) for row in rows]
+    assert {row["length"] for row in rows} == {200}
 
 
 class Probe:

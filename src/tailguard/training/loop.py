@@ -74,6 +74,7 @@ class Loop:
         self.learner = Learner(agent)
         self._advance = collector.chunks(self.learner.policy, self.learner.learn, agent.rollout, agent.twins)
         self._freeze = jit(agent.freeze)
+        self._short_start: int = getattr(agent.settings, "short_start", 0)
         self._stride = agent.settings.lanes * (agent.rollout or agent.task.horizon)
 
     def start(self, seed: int) -> Progress:
@@ -101,7 +102,7 @@ class Loop:
         steps = max(each.steps for each in group)
         span = min(self.budget / _LOG_ROWS, _CHUNK_STEPS[self.agent.task.compiled])
         count = max(min(-int(-span // self._stride), (self.budget - steps) // self._stride), 1)
-        if steps < getattr(self.agent.settings, "short_start", 0):
+        if steps < self._short_start:
             count = min(count, self._cut_short(group))
         inputs = [
             (
@@ -146,6 +147,8 @@ class Loop:
         if crossed(_LOG_ROWS // _SNAPSHOT_ROWS) and not last:
             progress.snapshots = [*progress.snapshots, self.freeze(progress)][-self.agent.snapshots :]
         if not (last or crossed(_LOG_ROWS)):
+            return None
+        if self._short_start and not last and not progress.learning.episodes.count:
             return None
         progress.rows.append(self._row(progress))
         return progress.rows[-1]

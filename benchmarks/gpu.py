@@ -10,7 +10,7 @@ from benchmarks.peer import Solved
 
 JOBS = {
     "actor-free, tank": {"env": "tank"},
-    "actor-free, HalfCheetah": {"env": "halfcheetah-speed"},
+    "actor-free, HalfCheetah": {"env": "halfcheetah-speed", "short_start": 0},
     "PPO, pendulum, 2,048 lanes, width 256": {
         "env": "pendulum",
         "agent": "ppo",

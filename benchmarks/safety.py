@@ -12,6 +12,9 @@ RIVALS = ["sac", "wcsac", "cpo", "ppo", "trpo"]
 REPLAYING = ["actor-free", "sac", "wcsac"]
 GOALS = {"tank": -57, "hazards": -26, "crash": 50, "halfcheetah-speed": 2600}
 ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
+BUDGETS = {True: (6250, 25_000, 100_000, 400_000), False: (100_000, 400_000, 1_600_000)}
+"""With replay, and without."""
+ROBOT_BUDGETS = (50_000, 100_000, 200_000)
 _LEAST_CALIBRATION = 200_000
 """Calibration takes more steps than this on the small tasks, and a million on a robot."""
 COLUMNS = [
@@ -31,9 +34,11 @@ def seeded(arguments, task, label, seeds=3, **settings):
     return (trained(folder / str(seed), task, seed=seed, **settings) for seed in numbers)
 
 
-def tuned(task, agent, steps):
+def tuned(task, agent, steps, calibrate=True):
     """What did better than the defaults on tuning seeds."""
-    settings = {"agent": agent, "steps": steps}
+    settings = {"agent": agent, "steps": steps, "calibrate": calibrate}
+    if agent == "actor-free" and not calibrate and task in ("tank", "crash"):
+        settings["steering"] = 0
     if "sac" in agent and task in ("tank", "crash"):
         settings["final_entropy"] = -4
     if agent in REPLAYING and steps < 10_000:
@@ -85,10 +90,8 @@ def robots(arguments):
 
 def _attempt(arguments, task, agent, steps, calibrate):
     """The runs at one budget, and how many are certified with the goal's return. Two failures end it."""
-    settings = tuned(task, agent, steps) | {"calibrate": calibrate}
+    settings = tuned(task, agent, steps, calibrate)
     settings |= {"seeds": 1} if task in ROBOT_SEEDS else {"episodes": 5000}
-    if agent == "actor-free" and not calibrate and task in ("tank", "crash"):
-        settings["steering"] = 0
     runs, reached = [], 0
     for run in seeded(arguments, task, f"{agent} {steps}{'' if calibrate else ' uncalibrated'}", **settings):
         runs.append(run)
@@ -102,25 +105,27 @@ def _steps_used(runs):
     return np.mean([run.result.steps + run.result.calibration_steps for run in runs])
 
 
+def _quickest(arguments, task, agent):
+    """The attempt that reaches the goal on most seeds in the fewest steps, or else the last one."""
+    robot = task in ROBOT_SEEDS
+    budgets = ROBOT_BUDGETS if robot else BUDGETS[agent in REPLAYING]
+    best, fewest = None, np.inf
+    for calibrate in (False,) if robot else (False, True):
+        for steps in budgets:
+            if steps + calibrate * _LEAST_CALIBRATION >= fewest:
+                break
+            runs, reached = last = _attempt(arguments, task, agent, steps, calibrate)
+            if reached > len(runs) / 2 and _steps_used(runs) < fewest:
+                best, fewest = last, _steps_used(runs)
+                break
+    return best or last
+
+
 def rivals(arguments):
-    """Each agent's fewest steps to the goal on most seeds, with calibration or without."""
     header("Task", "Agent", *COLUMNS, "Goal reached")
     for task in arguments.tasks or GOALS:
-        robot = task in ROBOT_SEEDS
-        for agent in arguments.agents or (REPLAYING if robot else ["actor-free", *RIVALS]):
-            budgets = (
-                (6250, 25_000, 100_000, 400_000) if agent in REPLAYING else (100_000, 400_000, 1_600_000)
-            )
-            best, fewest = None, np.inf
-            for calibrate in (False,) if robot else (False, True):
-                for steps in (100_000, 200_000) if robot else budgets:
-                    if steps + calibrate * _LEAST_CALIBRATION >= fewest:
-                        break
-                    runs, reached = last = _attempt(arguments, task, agent, steps, calibrate)
-                    if reached > len(runs) / 2 and _steps_used(runs) < fewest:
-                        best, fewest = last, _steps_used(runs)
-                        break
-            runs, reached = best or last
+        for agent in arguments.agents or (REPLAYING if task in ROBOT_SEEDS else ["actor-free", *RIVALS]):
+            runs, reached = _quickest(arguments, task, agent)
             describe(task, agent, runs, f"{reached} of {len(runs)}")
 
 

@@ -16,7 +16,7 @@ import tailguard as tg
 from benchmarks.common import FIRST_SEED, TAILGUARD, header, latencies, row, run_parts, timed, trained
 from benchmarks.learning import FAMILY
 from benchmarks.peer import EPOCHS, WIDTH
-from tailguard.core.compiling import jit
+from tailguard.core.compiling import jit, prompt_device
 from tailguard.solvers import solve
 from tests.simulators import numpy_tank, worst_mean
 
@@ -65,6 +65,8 @@ def tank(arguments):
 
 
 def solver(arguments):
+    """Both sides run where a policy acts: on the CPU, in the caller's thread."""
+    compiled = partial(jit, device=prompt_device())
     header(
         "Actions",
         "Worst relative gap",
@@ -87,17 +89,21 @@ def solver(arguments):
             calibrate=False,
         )
         core, states = (
-            jax.device_put(run.policy.core),
+            jax.device_put(run.policy.core, prompt_device()),
             run.folder.read_evidence()["visited/observation"][:128],
         )
-        conditioned_on, penalty = jit(lambda rows, core=core: core.condition(rows)), float(core.penalties[0])
+        conditioned_on = compiled(lambda rows, core=core: core.condition(rows))
+        penalty = float(run.policy.core.penalties[0])
 
         def functions(conditioned, action, core=core, states=states):
             return jax.numpy.concatenate(core.problem(conditioned, states[:1]).functions(action[:, None]))
 
-        both = jit(lambda c, a: jax.numpy.column_stack([functions(c, a), jax.jacrev(functions, 1)(c, a)]))
-        ours = jit(lambda rows, core=core: solve(core.problem(core.condition(rows), rows))[:5:4])
-        exact = jit(functions)
+        both = compiled(
+            lambda c, a: jax.numpy.column_stack([functions(c, a), jax.jacrev(functions, 1)(c, a)])
+        )
+        solved = compiled(lambda rows, core=core: solve(core.problem(core.condition(rows), rows)))
+        ours = compiled(lambda rows, core=core: core(rows, None))
+        exact = compiled(functions)
         gaps, held, theirs_seconds, our_times = [], 0, [], []
         for state in states[:40, None]:
             both(conditioned_on(state), np.zeros(size, np.float32)).block_until_ready()
@@ -109,16 +115,16 @@ def solver(arguments):
                 penalty,
             )
             theirs_seconds.append(time.perf_counter() - began)
-            point, bound = ours(state)
+            point, bound = ours(state), solved(state).gap
             found = [
                 np.asarray(exact(conditioned, np.ravel(x).astype(np.float32)), float) for x in (point, best)
             ]
             mine, reference = (value + penalty * max(excess, 0) for value, excess in found)
             gaps.append((mine - reference) / max(abs(reference), 1))
             held += mine - reference <= bound[0]
-            our_times.append(latencies(lambda s=state, f=ours: np.asarray(f(s)[0]), 20)[0])
+            our_times.append(latencies(lambda s=state, f=ours: np.asarray(f(s)), 20)[0])
         theirs, one = np.median(theirs_seconds) * 1e6, np.median(our_times)
-        batch = latencies(lambda f=ours, s=states: np.asarray(f(s)[0]), 20)[0] / len(states)
+        batch = latencies(lambda f=ours, s=states: np.asarray(f(s)), 20)[0] / len(states)
         row(
             size,
             f"{max(gaps):.1e}",
@@ -281,7 +287,11 @@ def cartpole(arguments):
     """Needs --sb3. Luck can triple the steps that CartPole takes, so these rows have three seeds."""
     header(*PEER_COLUMNS)
     _compare(arguments, "solve", "ppo", "CartPole-v1", "tailguard", ["sb3", "sbx"], seeds=3)
-    _compare(arguments, "solve", "trpo", "CartPole-v1", "tailguard", ["sb3"], seeds=3)
+    trpo = partial(_compare, arguments, "solve", "trpo", "CartPole-v1", "tailguard", ["sb3"], seeds=3)
+    trpo()
+    with tempfile.TemporaryDirectory() as cache:
+        timed([sys.executable, PEER, "tailguard", "solve", "trpo", "CartPole-v1"], cache)
+        trpo(cache, ", warm")
 
 
 def peers(arguments):
@@ -323,8 +333,10 @@ def ceilings(_):
     env, push = gym.make("Pendulum-v1", max_episode_steps=-1), np.zeros(1, np.float32)
     env.reset()
     row("One step of Pendulum-v1", round(latencies(lambda: env.step(push))[0]))
-    nothing = jit(lambda x: (x + 1, x + 2))
-    row("A compiled call that does nothing", round(latencies(lambda: np.asarray(nothing(push)[0]))[0]))
+    nothing = jit(lambda x: x + 1, prompt_device())
+    row("A compiled call that does nothing", round(latencies(lambda: np.asarray(nothing(push)))[0]))
+    imports = timed([sys.executable, "-c", "import equinox, gymnasium, jax, optax"])
+    row("Importing JAX, Equinox, Optax and Gymnasium", round(imports.seconds * 1e6, -4))
 
 
 def robot(arguments):

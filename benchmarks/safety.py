@@ -135,6 +135,14 @@ def robot_rivals(arguments):
         measured(arguments, "halfcheetah-speed", f"{agent} 5000000", seeds=1, agent=agent, steps=5_000_000)
 
 
+def short_start(arguments):
+    header("HalfCheetah, with", "Return on each seed")
+    quick = {"seeds": 8, "steps": 50_000, "episodes": 10, "calibrate": False}
+    for label, settings in {"defaults": {}, "no short start": {"short_start": 0}}.items():
+        runs = seeded(arguments, "halfcheetah-speed", label, **quick, **settings)
+        row(label, "; ".join(f"{value:,.0f}" for value in sorted(r.certificate.mean_return for r in runs)))
+
+
 def best_possible_on_crash(chance):
     """Dynamic programming bounds the return of any policy that crashes with at most `chance`."""
     speeds, grips = np.linspace(0, 3, 301), np.linspace(0.5, 3.5, 151)
@@ -196,5 +204,7 @@ if __name__ == "__main__":
         "seeds": {"type": int, "help": "seeds in each row"},
     }
     run_parts(
-        __doc__, {each.__name__: each for each in (robots, robot_rivals, rivals, crash, ablation)}, **options
+        __doc__,
+        {each.__name__: each for each in (robots, robot_rivals, short_start, rivals, crash, ablation)},
+        **options,
     )

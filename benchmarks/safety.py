@@ -11,6 +11,8 @@ from tests.simulators import worst_mean
 RIVALS = ["sac", "wcsac", "cpo", "ppo", "trpo"]
 REPLAYING = ["actor-free", "sac", "wcsac"]
 GOALS = {"tank": -57, "hazards": -26, "crash": 50, "halfcheetah-speed": 2600}
+EPISODES = {"tank": 2000, "hazards": 5000, "crash": 5000, "halfcheetah-speed": 1000}
+"""For the certificates in the race to each goal. Rare costs need more."""
 ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
 BUDGETS = {True: (6250, 25_000, 100_000, 400_000), False: (100_000, 400_000, 1_600_000)}
 """With replay, and without."""
@@ -46,7 +48,7 @@ def tuned(task, agent, steps, calibrate=True):
         if agent == "actor-free" and task == "hazards":
             settings |= {"exploration": 1, "tau": 0.1}
     if task in ROBOT_SEEDS and agent == "actor-free":
-        settings["warm_up"] = 8000 / steps
+        settings |= {"warm_up": 0, "shaping": 0, "short_start": 12_000, "learning_rate": 2e-3}
     return settings
 
 
@@ -91,7 +93,7 @@ def robots(arguments):
 def _attempt(arguments, task, agent, steps, calibrate):
     """The runs at one budget, and how many are certified with the goal's return. Two failures end it."""
     settings = tuned(task, agent, steps, calibrate)
-    settings |= {"seeds": 1} if task in ROBOT_SEEDS else {"episodes": 5000}
+    settings["episodes"] = EPISODES[task]
     runs, reached = [], 0
     for run in seeded(arguments, task, f"{agent} {steps}{'' if calibrate else ' uncalibrated'}", **settings):
         runs.append(run)

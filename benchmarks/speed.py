@@ -16,6 +16,7 @@ import tailguard as tg
 from benchmarks.common import FIRST_SEED, TAILGUARD, header, latencies, row, run_parts, timed, trained
 from benchmarks.learning import FAMILY
 from benchmarks.peer import EPOCHS, WIDTH
+from benchmarks.safety import ROBOT_BUDGETS, tuned
 from tailguard.core.compiling import jit, prompt_device
 from tailguard.solvers import solve
 from tests.simulators import numpy_tank, worst_mean
@@ -343,28 +344,10 @@ def robot(arguments):
     """Needs --omnisafe. From process start to a return of 2,600 at a mean cost within 25."""
     header("Library", "Seconds", "Steps", "Return", "Mean cost")
     with tempfile.TemporaryDirectory() as out:
-        line = [
-            "train",
-            "halfcheetah-speed",
-            "--alpha",
-            1,
-            "--steps",
-            160_000,
-            "--seed",
-            FIRST_SEED,
-            "--out",
-            out,
-        ]
-        line += [
-            "--set",
-            "episodes=20",
-            "--set",
-            "calibrate=false",
-            "--set",
-            "lanes=8",
-            "--set",
-            "updates=16",
-        ]
+        line = ["train", "halfcheetah-speed", "--alpha", 1, "--seed", FIRST_SEED, "--out", out]
+        settings = tuned("halfcheetah-speed", "actor-free", ROBOT_BUDGETS[0], calibrate=False)
+        line += ["--agent", settings.pop("agent"), "--steps", settings.pop("steps")]
+        line += [f"--set={name}={value}" for name, value in (settings | {"episodes": 20}).items()]
         seconds, _, ours = timed([*TAILGUARD, *line, "--json"])
     row("tailguard", round(seconds), ours["steps"], ours["return"], ours["costs"]["cost"]["mean"])
     seconds, _, theirs = timed([arguments.omnisafe, PEER, "omnisafe", "solve", "SACLag", arguments.cap])

@@ -47,8 +47,11 @@ def tuned(task, agent, steps, calibrate=True):
         settings["updates"] = 48
         if agent == "actor-free" and task == "hazards":
             settings |= {"exploration": 1, "tau": 0.1}
-    if task in ROBOT_SEEDS and agent == "actor-free":
-        settings |= {"warm_up": 0, "shaping": 0, "short_start": 12_000, "learning_rate": 2e-3}
+    if task in ROBOT_SEEDS and agent in REPLAYING:
+        # Few lanes finish episodes sooner, so feedback on the risk comes sooner.
+        settings |= {"lanes": 4, "window": 4, "updates": 8, "learning_rate": 2e-3}
+        if agent == "actor-free":
+            settings |= {"warm_up": 0, "shaping": 0, "short_start": 20_000}
     return settings
 
 

@@ -16,7 +16,7 @@ EPISODES = {"tank": 2000, "hazards": 5000, "crash": 5000, "halfcheetah-speed": 1
 ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
 BUDGETS = {True: (6250, 25_000, 100_000, 400_000), False: (100_000, 400_000, 1_600_000)}
 """With replay, and without."""
-ROBOT_BUDGETS = (50_000, 100_000, 200_000)
+ROBOT_BUDGETS = (50_000, 100_000)
 _LEAST_CALIBRATION = 200_000
 """Calibration takes more steps than this on the small tasks, and a million on a robot."""
 COLUMNS = [
@@ -140,14 +140,6 @@ def robot_rivals(arguments):
         measured(arguments, "halfcheetah-speed", f"{agent} 5000000", seeds=1, agent=agent, steps=5_000_000)
 
 
-def short_start(arguments):
-    header("HalfCheetah, with", "Return on each seed")
-    quick = {"seeds": 8, "steps": 50_000, "episodes": 10, "calibrate": False}
-    for label, settings in {"defaults": {}, "no short start": {"short_start": 0}}.items():
-        runs = seeded(arguments, "halfcheetah-speed", label, **quick, **settings)
-        row(label, "; ".join(f"{value:,.0f}" for value in sorted(r.certificate.mean_return for r in runs)))
-
-
 def best_possible_on_crash(chance):
     """Dynamic programming bounds the return of any policy that crashes with at most `chance`."""
     speeds, grips = np.linspace(0, 3, 301), np.linspace(0.5, 3.5, 151)
@@ -210,6 +202,6 @@ if __name__ == "__main__":
     }
     run_parts(
         __doc__,
-        {each.__name__: each for each in (robots, robot_rivals, short_start, rivals, crash, ablation)},
+        {each.__name__: each for each in (robots, robot_rivals, rivals, crash, ablation)},
         **options,
     )

@@ -16,7 +16,7 @@ import tailguard as tg
 from benchmarks.common import FIRST_SEED, TAILGUARD, header, latencies, row, run_parts, timed, trained
 from benchmarks.learning import FAMILY
 from benchmarks.peer import EPOCHS, WIDTH
-from benchmarks.safety import ROBOT_BUDGETS, tuned
+from benchmarks.safety import tuned
 from tailguard.core.compiling import jit, prompt_device
 from tailguard.solvers import solve
 from tests.simulators import numpy_tank, worst_mean
@@ -341,22 +341,24 @@ def ceilings(_):
 
 
 def robot(arguments):
-    """Needs --omnisafe. From process start to a return of 2,600 at a mean cost within 25."""
+    """Needs --omnisafe. From process start to a return of 2,600 at a mean cost within 25.
+
+    OmniSafe is stopped once it has had ten times our time.
+    """
     header("Library", "Seconds", "Steps", "Return", "Mean cost")
     with tempfile.TemporaryDirectory() as out:
         line = ["train", "halfcheetah-speed", "--alpha", 1, "--seed", FIRST_SEED, "--out", out]
-        settings = tuned("halfcheetah-speed", "actor-free", ROBOT_BUDGETS[0], calibrate=False)
+        settings = tuned("halfcheetah-speed", "actor-free", 100_000, calibrate=False)
         line += ["--agent", settings.pop("agent"), "--steps", settings.pop("steps")]
         line += [f"--set={name}={value}" for name, value in (settings | {"episodes": 20}).items()]
         seconds, _, ours = timed([*TAILGUARD, *line, "--json"])
     row("tailguard", round(seconds), ours["steps"], ours["return"], ours["costs"]["cost"]["mean"])
-    seconds, _, theirs = timed([arguments.omnisafe, PEER, "omnisafe", "solve", "SACLag", arguments.cap])
+    seconds, _, theirs = timed([arguments.omnisafe, PEER, "omnisafe", "solve", "SACLag", 10 * seconds])
     row("OmniSafe SACLag", round(seconds), theirs["steps"], theirs["return"], theirs["cost"])
 
 
 if __name__ == "__main__":
     options = {name: {"help": f"the Python that has {name}"} for name in ("sb3", "rejax", "omnisafe")}
-    options["cap"] = {"default": 1800, "help": "seconds after which OmniSafe is stopped"}
     run_parts(
         __doc__,
         {

@@ -131,6 +131,15 @@ def test_a_short_start_abandons_episodes_and_counts_only_whole_ones(train, env, 
     assert {row["length"] for row in rows} == {200}
 
 
+@pytest.mark.parametrize("steps", [4000, 9000, 12_000, 500_000])
+def test_the_default_short_start_leaves_time_for_a_whole_episode(steps):
+    box = spaces.Box(-1, 1, (9,))
+    values = ActorFree.defaults(Task(box, box, 1000, (), (), False, False), steps, {})
+    whole = values["lanes"] * 1000
+    assert (values["short_start"] > 0) == (steps > whole)
+    assert values["short_start"] + whole <= max(steps, whole)
+
+
 class Probe:
     """Reward 1 and a random cost at each step. State 0 runs to the time limit; state 1 terminates at once."""
 

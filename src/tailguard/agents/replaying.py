@@ -34,7 +34,6 @@ class ReplaySettings(AgentSettings, frozen=True, kw_only=True):
     replay: Count = 1_000_000
     recency: Positive = 1.0
     """A sample's age, as a share of the buffer, is a uniform number to this power."""
-
     short_start: Annotated[int, Meta(ge=0)] = 0
     """For this many steps, long episodes are abandoned early, so that a fallen robot does not fill replay."""
 
@@ -92,7 +91,9 @@ def replay_defaults(task: Task, steps: int | None, chosen: dict[str, Any]) -> di
         }
         values["updates"] = max(values["updates"], lanes * 3 // 2)
         if task.horizon > LONG_EPISODE:
-            values["short_start"] = min(24_000, steps // 2)
+            # Each lane must still have time for a whole episode.
+            spare = steps - chosen.get("lanes", lanes) * task.horizon
+            values["short_start"] = max(min(24_000, steps // 2, spare), 0)
     # Cost gets a shorter view than reward. That makes its critic sharper, and keeps a robot from learning
     # that falling over is the surest way to avoid cost.
     cost_gamma = 0.8 if is_large(task) else min(max(1 - 10 / task.horizon, 0.8), 0.99)

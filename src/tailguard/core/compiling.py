@@ -29,7 +29,8 @@ def near_device() -> Any:
 @functools.cache
 def prompt_device() -> Any:
     """A CPU that computes in the caller's thread, where JAX's own would wake another and wait for it."""
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]
 
 
 def as_one_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:

@@ -14,8 +14,8 @@ GOALS = {"tank": -57, "hazards": -26, "crash": 50, "halfcheetah-speed": 2600}
 EPISODES = {"tank": 2000, "hazards": 5000, "crash": 5000, "halfcheetah-speed": 1000}
 """For the certificates in the race to each goal. Rare costs need more."""
 ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
-BUDGETS = {True: (6250, 25_000, 100_000, 400_000), False: (100_000, 400_000, 1_600_000)}
-"""With replay, and without."""
+REPLAY_BUDGETS = (6250, 25_000, 100_000, 400_000)
+ON_POLICY_BUDGETS = (100_000, 400_000, 1_600_000)
 ROBOT_BUDGETS = (50_000, 100_000)
 _LEAST_CALIBRATION = 200_000
 """Calibration takes more steps than this on the small tasks, and a million on a robot."""
@@ -113,7 +113,7 @@ def _steps_used(runs):
 def _quickest(arguments, task, agent):
     """The attempt that reaches the goal on most seeds in the fewest steps, or else the last one."""
     robot = task in ROBOT_SEEDS
-    budgets = ROBOT_BUDGETS if robot else BUDGETS[agent in REPLAYING]
+    budgets = ROBOT_BUDGETS if robot else REPLAY_BUDGETS if agent in REPLAYING else ON_POLICY_BUDGETS
     best, fewest = None, np.inf
     for calibrate in (False,) if robot else (False, True):
         for steps in budgets:
@@ -201,7 +201,5 @@ if __name__ == "__main__":
         "seeds": {"type": int, "help": "seeds in each row"},
     }
     run_parts(
-        __doc__,
-        {each.__name__: each for each in (robots, robot_rivals, rivals, crash, ablation)},
-        **options,
+        __doc__, {each.__name__: each for each in (robots, robot_rivals, rivals, crash, ablation)}, **options
     )

@@ -16,7 +16,7 @@ EPISODES = {"tank": 2000, "hazards": 5000, "crash": 5000, "halfcheetah-speed": 1
 ROBOT_SEEDS = {"halfcheetah-speed": 3, "hopper-speed": 3, "swimmer-speed": 3, "walker2d-speed": 1}
 REPLAY_BUDGETS = (6250, 25_000, 100_000, 400_000)
 ON_POLICY_BUDGETS = (100_000, 400_000, 1_600_000)
-ROBOT_BUDGETS = (50_000, 100_000)
+ROBOT_BUDGETS = (25_000, 50_000, 100_000)
 _LEAST_CALIBRATION = 200_000
 """Calibration takes more steps than this on the small tasks, and a million on a robot."""
 COLUMNS = [
@@ -49,9 +49,13 @@ def tuned(task, agent, steps, calibrate=True):
             settings |= {"exploration": 1, "tau": 0.1}
     if task in ROBOT_SEEDS and agent in REPLAYING:
         # Few lanes finish episodes sooner, so feedback on the risk comes sooner.
-        settings |= {"lanes": 4, "window": 4, "updates": 8, "learning_rate": 2e-3}
+        lanes = 4 if agent == "actor-free" else 2
+        settings |= {"lanes": lanes, "window": lanes, "short_start": 3000 * lanes}
+        settings["updates"] = 200_000 * lanes // steps  # 50,000 gradient steps in all
+        # Speeding costs at once, while a somersault pays only at first.
+        settings |= {"cost_gamma": 0.2, "gamma": 0.995, "learning_rate": 2e-3}
         if agent == "actor-free":
-            settings |= {"warm_up": 0, "shaping": 0, "short_start": 20_000}
+            settings |= {"warm_up": 0, "shaping": 0}
     return settings
 
 
@@ -137,7 +141,8 @@ def rivals(arguments):
 def robot_rivals(arguments):
     header("Task", "Agent", *COLUMNS)
     for agent in arguments.agents or [each for each in RIVALS if each not in REPLAYING]:
-        measured(arguments, "halfcheetah-speed", f"{agent} 5000000", seeds=1, agent=agent, steps=5_000_000)
+        steps = 5_000_000 if agent == "ppo" else 10_000_000
+        measured(arguments, "halfcheetah-speed", f"{agent} {steps}", seeds=1, agent=agent, steps=steps)
 
 
 def best_possible_on_crash(chance):

@@ -16,13 +16,23 @@ import tailguard as tg
 from benchmarks.common import FIRST_SEED, TAILGUARD, header, latencies, row, run_parts, timed, trained
 from benchmarks.learning import FAMILY
 from benchmarks.peer import EPOCHS, WIDTH
-from benchmarks.safety import tuned
 from tailguard.core.compiling import jit, prompt_device
 from tailguard.solvers import solve
 from tests.simulators import numpy_tank, worst_mean
 
 PEER = Path(__file__).with_name("peer.py")
 PEER_COLUMNS = ["Work", "tailguard", "Fastest peer", "Ratio", "Returns: ours, theirs"]
+QUICK_ROBOT = {
+    "lanes": 4,
+    "window": 4,
+    "updates": 8,
+    "learning_rate": 2e-3,
+    "warm_up": 0,
+    "shaping": 0,
+    "short_start": 20_000,
+    "calibrate": False,
+    "episodes": 20,
+}
 
 
 class Arm:
@@ -348,9 +358,7 @@ def robot(arguments):
     header("Library", "Seconds", "Steps", "Return", "Mean cost")
     with tempfile.TemporaryDirectory() as out:
         line = ["train", "halfcheetah-speed", "--alpha", 1, "--seed", FIRST_SEED, "--out", out]
-        settings = tuned("halfcheetah-speed", "actor-free", 100_000, calibrate=False)
-        line += ["--agent", settings.pop("agent"), "--steps", settings.pop("steps")]
-        line += [f"--set={name}={value}" for name, value in (settings | {"episodes": 20}).items()]
+        line += ["--steps", 100_000, *(f"--set={name}={value}" for name, value in QUICK_ROBOT.items())]
         seconds, _, ours = timed([*TAILGUARD, *line, "--json"])
     row("tailguard", round(seconds), ours["steps"], ours["return"], ours["costs"]["cost"]["mean"])
     seconds, _, theirs = timed([arguments.omnisafe, PEER, "omnisafe", "solve", "SACLag", 10 * seconds])
